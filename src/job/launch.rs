@@ -1,0 +1,73 @@
+//! The submitter's environment, umask and script arguments: the content of a job's `launch` file.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+/// Shared by all jobs of one submit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Launch {
+    pub umask: u32,
+    pub args: Vec<OsString>,
+    /// The submitter's variables, which those that btrun sets replace.
+    pub inherited: Vec<(OsString, OsString)>,
+    /// Variables that the user stated for this job, which beat btrun's thread counts.
+    pub stated: Vec<(OsString, OsString)>,
+}
+
+impl Launch {
+    /// NUL-terminated entries, each led by a letter: any other byte may occur in a value.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = format!("U{:o}\0", self.umask).into_bytes();
+        for arg in &self.args {
+            bytes.extend([b"A", arg.as_bytes(), b"\0"].concat());
+        }
+        for (kind, variables) in [(b"E", &self.inherited), (b"S", &self.stated)] {
+            for (name, value) in variables {
+                bytes.extend([kind, name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
+            }
+        }
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut launch = Self::default();
+        for entry in bytes.strip_suffix(b"\0")?.split(|byte| *byte == 0) {
+            match entry.split_first()? {
+                (b'U', mask) => launch.umask = u32::from_str_radix(str::from_utf8(mask).ok()?, 8).ok()?,
+                (b'A', arg) => launch.args.push(OsStr::from_bytes(arg).into()),
+                (b'E', pair) => launch.inherited.push(Self::split_variable(pair)?),
+                (b'S', pair) => launch.stated.push(Self::split_variable(pair)?),
+                _ => return None,
+            }
+        }
+        Some(launch)
+    }
+
+    /// Splits `NAME=VALUE` as the C library does: a name is never empty.
+    pub fn split_variable(pair: &[u8]) -> Option<(OsString, OsString)> {
+        let equals = pair.iter().skip(1).position(|byte| *byte == b'=')? + 1;
+        Some((OsStr::from_bytes(&pair[..equals]).into(), OsStr::from_bytes(&pair[equals + 1..]).into()))
+    }
+
+    /// The value that the job will see, unless btrun sets the variable itself.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let latest_first = self.inherited.iter().chain(&self.stated).rev();
+        latest_first.into_iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exported_functions_and_raw_bytes_survive() {
+        let launch = Launch {
+            umask: 0o027,
+            args: vec!["".into(), OsStr::from_bytes(b"\xd6\xd0").into()],
+            inherited: vec![("BASH_FUNC_module%%".into(), "() { a=b\n}".into())],
+            stated: vec![("EMPTY".into(), "".into())],
+        };
+        assert_eq!(Launch::decode(&launch.encode()), Some(launch));
+    }
+}

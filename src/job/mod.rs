@@ -1,0 +1,17 @@
+//! Plain types that describe a job. Nothing here touches a disk or a process.
+
+mod id;
+mod launch;
+mod outcome;
+mod resources;
+pub mod script;
+mod spec;
+mod text;
+pub mod units;
+
+pub use id::{JobId, Token};
+pub use launch::Launch;
+pub use outcome::{Attempt, Ending, Failure, Outcome, Reason, Record, State, signal_name};
+pub use resources::{Capacity, GpuSet, Gpus, Resources};
+pub use spec::{Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};
+pub use text::{TextPath, printable};

@@ -1,0 +1,137 @@
+//! Attempts, and how a job ends.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{GpuSet, Token};
+
+/// The state that users see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum State {
+    Queued,
+    Held,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Held => "held",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
+    }
+}
+
+/// One start of the job's script.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// From 1.
+    pub number: u32,
+    /// Names the attempt's logs, and marks its processes.
+    pub token: Token,
+    pub host: String,
+    pub started_at: Timestamp,
+    pub gpu_ids: GpuSet,
+    pub pid: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Signal,
+    Output,
+    Lost,
+    Launch,
+    Damaged,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Failed(Failure),
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn failed(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Failed(Failure { reason, message: message.into() })
+    }
+
+    pub fn state(&self) -> State {
+        match self {
+            Self::Done => State::Done,
+            Self::Failed(_) => State::Failed,
+            Self::Cancelled => State::Cancelled,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Failed(failure) => write!(f, "failed: {}", failure.message),
+            other => f.write_str(other.state().name()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub finished_at: Timestamp,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub cpu_seconds: Option<f64>,
+    pub peak_memory_mb: Option<u64>,
+}
+
+impl Ending {
+    /// An ending that no process's exit stands behind.
+    pub fn without_process(outcome: Outcome, finished_at: Timestamp) -> Self {
+        Self { outcome, finished_at, exit_code: None, signal: None, cpu_seconds: None, peak_memory_mb: None }
+    }
+}
+
+/// What one holder of a job has written down so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+impl Record {
+    /// How long the attempt ran, or has run by `now`.
+    pub fn run_time(&self, now: Timestamp) -> Option<Duration> {
+        let end = self.ending.as_ref().map_or(now, |ending| ending.finished_at);
+        end.duration_since(self.attempt.as_ref()?.started_at).try_into().ok()
+    }
+}
+
+/// `SIGSEGV`, or `signal 40` where there is no name.
+pub fn signal_name(number: i32) -> String {
+    nix::sys::signal::Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |s| s.to_string())
+}

@@ -1,0 +1,158 @@
+//! A job's specification: the content of `job.json`.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::text::serde_as_string;
+use super::{JobId, Resources, TextPath};
+
+/// What a front end hands to the spool.
+#[derive(Clone, Debug)]
+pub struct NewJob {
+    pub spec: Spec,
+    /// The content of `job.btq`.
+    pub script: Vec<u8>,
+}
+
+/// Everything about a job but its command and environment, which are private and stored apart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub name: String,
+    pub user: String,
+    pub workdir: TextPath,
+    pub needs: Resources,
+    pub start: Start,
+    /// Whether the job may run again after an attempt was lost.
+    pub requeue: bool,
+    #[serde(default)]
+    pub priority: i32,
+    /// The only host that may run it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(default)]
+    pub streams: Streams,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskInfo>,
+}
+
+impl Spec {
+    /// A script on one core, with every option at its default.
+    pub fn new(name: String, user: String, workdir: TextPath) -> Self {
+        Self {
+            name,
+            user,
+            workdir,
+            needs: Resources::ONE_CORE,
+            start: Start::Script,
+            requeue: true,
+            priority: 0,
+            host: None,
+            streams: Streams::default(),
+            task: None,
+        }
+    }
+}
+
+/// How `job.btq` is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    /// It only holds one command's quoted words, which run without a shell.
+    Words,
+    /// By the interpreter that its first line names.
+    Script,
+}
+
+/// Where standard output and error go, when not into the job's directory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streams {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<TextPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<TextPath>,
+    /// Other jobs write to the same names, so the files are appended to and never replaced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+}
+
+impl Streams {
+    /// The files for standard output and error, with `%j` replaced by the job's id and `%%` by `%`.
+    pub fn paths(&self, workdir: &Path, id: JobId) -> [Option<PathBuf>; 2] {
+        [&self.stdout, &self.stderr].map(|pattern| {
+            let mut rest = pattern.as_ref()?.as_os_str().as_bytes();
+            let mut name = Vec::new();
+            while let [first, tail @ ..] = rest {
+                rest = match (first, tail) {
+                    (b'%', [b'j', tail @ ..]) => {
+                        name.extend(id.to_string().bytes());
+                        tail
+                    }
+                    (b'%', [b'%', tail @ ..]) | (_, tail) => {
+                        name.push(*first);
+                        tail
+                    }
+                };
+            }
+            Some(workdir.join(OsStr::from_bytes(&name)))
+        })
+    }
+}
+
+/// The input that a job of `btrun task` stands for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskInfo {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub input: TextPath,
+    /// Canonical, since it also keeps a second job for the same output out of the queue.
+    pub output: TextPath,
+}
+
+/// `job.json`: the specification and what the spool added when it accepted the job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredSpec {
+    pub id: JobId,
+    /// The id of the first job of the same submit.
+    pub batch: JobId,
+    pub submitted_at: Timestamp,
+    /// A truncated script would run and might even succeed, so both files are checked first.
+    pub script_digest: Digest,
+    pub launch_digest: Digest,
+    pub spec: Spec,
+}
+
+/// A 128-bit XXH3 hash. It detects accidents, not tampering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(u128);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128(bytes))
+    }
+
+    pub fn short(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl FromStr for Digest {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(text, 16).map(Self)
+    }
+}
+
+serde_as_string!(Digest);

@@ -1,0 +1,14 @@
+//! A durable job queue for long calculations. The library exports only the programs' entry points.
+
+mod job;
+mod os;
+mod run;
+mod spool;
+mod worker;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,175 @@
+//! Names for hosts and processes that stay true across reboots and reused pids.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::{env, fmt, fs, io};
+
+use anyhow::{Context, Result, ensure};
+
+use super::process::Stat;
+use crate::job::Digest;
+
+/// A machine: its name, and a hash of its machine id that tells two of one name apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Host {
+    name: Arc<str>,
+    machine: u32,
+}
+
+impl Host {
+    const MAX_NAME_BYTES: usize = 64;
+
+    fn allows(c: char) -> bool {
+        c.is_ascii_alphanumeric() || "._-".contains(c)
+    }
+
+    fn new(name: &str, machine: u32) -> Option<Self> {
+        let valid = (1..=Self::MAX_NAME_BYTES).contains(&name.len())
+            && name.chars().all(Self::allows)
+            && !name.starts_with('.');
+        valid.then(|| Self { name: name.into(), machine })
+    }
+
+    fn current() -> Result<Self> {
+        let name = match env::var_os("BTRUN_HOST").filter(|name| !name.is_empty()) {
+            Some(stated) => stated.to_string_lossy().into_owned(),
+            None => nix::unistd::gethostname()?.to_string_lossy().replace(|c| !Self::allows(c), "_"),
+        };
+        let id = ["/etc/machine-id", "/var/lib/dbus/machine-id"].iter().find_map(|file| fs::read(file).ok());
+        Self::new(&name, Digest::of(id.unwrap_or_default().trim_ascii()).short()).with_context(|| {
+            format!("'{name}' cannot be a host's name: set BTRUN_HOST to 1 to 64 letters, digits, '.', '_' or '-'")
+        })
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (name, machine) = text.split_once('@')?;
+        Self::new(name, u32::from_str_radix(machine, 16).ok()?)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}@{:08x}", self.name, self.machine)
+    }
+}
+
+/// One boot and one pid namespace of a host: the realm within which pids can be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Instance {
+    pub boot: u32,
+    pub namespace: u32,
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:08x}.{:x}", self.boot, self.namespace)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub instance: Instance,
+    pub pid: i32,
+    /// Clock ticks from boot to its start, which a later process with the same pid cannot share.
+    pub start: u64,
+}
+
+impl Process {
+    fn current() -> Result<Self> {
+        let boot = fs::read("/proc/sys/kernel/random/boot_id")?;
+        let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino() as u32);
+        let stat = Stat::own()?;
+        ensure!(stat.pid as u32 == std::process::id(), "/proc belongs to another pid namespace");
+        let instance = Instance { boot: Digest::of(&boot).short(), namespace };
+        Ok(Self { instance, pid: stat.pid, start: stat.start })
+    }
+
+    /// A child that this process has started and not yet reaped.
+    pub fn child(&self, pid: u32) -> io::Result<Self> {
+        let stat = Stat::of(pid as i32)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { instance: self.instance, pid: stat.pid, start: stat.start })
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split('.');
+        let mut hex = || u32::from_str_radix(parts.next()?, 16).ok();
+        let instance = Instance { boot: hex()?, namespace: hex()? };
+        let pid = parts.next()?.parse().ok().filter(|pid| *pid > 0)?;
+        Some(Self { instance, pid, start: parts.next()?.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.instance, self.pid, self.start)
+    }
+}
+
+/// A process on a host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Actor {
+    pub host: Host,
+    pub process: Process,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Alive,
+    /// It has ended, but processes that it started may live on.
+    Dead,
+    /// It belongs to an earlier boot of this host, so nothing of it is left.
+    Rebooted,
+    /// On another host or in another pid namespace: only its heartbeat can tell.
+    Remote,
+}
+
+impl Actor {
+    pub fn current() -> Result<Self> {
+        let process = Process::current().context("btrun needs a working /proc")?;
+        Ok(Self { host: Host::current()?, process })
+    }
+
+    /// Whether `other` runs on this host's present boot, and so uses its cores.
+    pub fn shares_boot_with(&self, other: &Self) -> bool {
+        other.host == self.host && other.process.instance.boot == self.process.instance.boot
+    }
+
+    /// What can be told of `other` from here. In doubt it is alive.
+    pub fn liveness_of(&self, other: &Self) -> Liveness {
+        if other.host == self.host && !self.shares_boot_with(other) {
+            return Liveness::Rebooted;
+        }
+        if other.host != self.host || other.process.instance != self.process.instance {
+            return Liveness::Remote;
+        }
+        match Stat::of(other.process.pid) {
+            Ok(None) => Liveness::Dead,
+            Ok(Some(stat)) if stat.start != other.process.start || stat.has_ended() => Liveness::Dead,
+            _ => Liveness::Alive,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pid_alone_proves_nothing() {
+        let me = Actor::current().unwrap();
+        let changed = |change: fn(&mut Actor)| {
+            let mut other = me.clone();
+            change(&mut other);
+            me.liveness_of(&other)
+        };
+        assert_eq!(changed(|_| ()), Liveness::Alive);
+        assert_eq!(changed(|other| other.process.start += 1), Liveness::Dead);
+        assert_eq!(changed(|other| other.process.instance.boot ^= 1), Liveness::Rebooted);
+        assert_eq!(changed(|other| other.process.instance.namespace ^= 1), Liveness::Remote);
+        assert_eq!(changed(|other| other.host.machine ^= 1), Liveness::Remote);
+    }
+}

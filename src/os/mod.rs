@@ -1,0 +1,40 @@
+//! What btrun needs of Linux: identities, processes, and files that people typed.
+
+mod account;
+mod bell;
+mod command;
+mod identity;
+pub mod process;
+pub mod typed_file;
+
+pub use account::{bane_dir, current_umask, home_dir, user_name};
+pub use bell::{Bell, Ringer};
+pub use command::{find_program, output_within, respawn_self};
+pub use identity::{Actor, Host, Instance, Liveness, Process};
+
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::statfs;
+use nix::time::{ClockId, clock_gettime};
+
+/// Time since boot. Unlike `Instant` it counts suspend, and means the same in every process.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+}
+
+/// The name of the network file system that holds `path`, or `None` for a local one.
+pub fn network_file_system(path: &Path) -> Option<&'static str> {
+    // The magic numbers are 32 bits wide, in a field whose type differs between targets.
+    match statfs::statfs(path).ok()?.filesystem_type().0 as u32 {
+        0x6969 => Some("NFS"),
+        0x0bd0_0bd0 => Some("Lustre"),
+        0x4750_4653 => Some("GPFS"),
+        0x1983_0326 => Some("BeeGFS"),
+        0x00c3_6400 => Some("CephFS"),
+        0xff53_4d42 | 0xfe53_4d42 => Some("SMB"),
+        0x0102_1997 => Some("9P"),
+        0x6573_5546 => Some("FUSE"),
+        _ => None,
+    }
+}

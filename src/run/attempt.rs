@@ -1,0 +1,218 @@
+//! One attempt, from the claim to the history.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nix::libc;
+
+use super::outputs::{self, Streams};
+use super::start::{Started, start};
+use super::tenure::Tenure;
+use super::watch::{Ended, Interruption, watch};
+use super::{Assignment, Reply, Supervisor};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec, signal_name};
+use crate::os;
+use crate::spool::{Begin, Runnable};
+
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// A file that fails to be read this often, while the spool can be reached, is damaged.
+const MAX_READ_FAILURES: u32 = 8;
+
+/// Whether the supervisor is fit for another job afterwards.
+pub fn run(supervisor: &Supervisor, assignment: Assignment) -> bool {
+    let id = assignment.claim.ticket.id;
+    let tenure = Tenure::new(assignment.claim, assignment.claimed_at);
+    supervisor.keeper.hold(&tenure);
+    let holder = Holder { supervisor, tenure: &tenure, id };
+    match holder.begin() {
+        Begin::Run(job) => holder.run(&job, assignment.host_has_gpus),
+        Begin::Cancelled => holder.close(&Outcome::Cancelled),
+        Begin::Damaged(fault) => holder.close(&Outcome::failed(Reason::Damaged, fault)),
+        Begin::Gone => false,
+    }
+}
+
+enum Preparation {
+    Ready([Option<File>; 2]),
+    Abandon(Outcome),
+    Gone,
+}
+
+struct Holder<'a> {
+    supervisor: &'a Supervisor,
+    tenure: &'a Tenure,
+    id: JobId,
+}
+
+impl Holder<'_> {
+    /// Repeats a step for as long as the spool fails: the claim is kept alive meanwhile.
+    fn persist<T, E: Display>(&self, mut step: impl FnMut() -> Result<T, E>) -> T {
+        let mut pause = FIRST_RETRY_PAUSE;
+        loop {
+            match step() {
+                Ok(value) => return value,
+                Err(error) if pause == FIRST_RETRY_PAUSE => {
+                    self.supervisor
+                        .say(&Reply::Trouble(format!("job {} is waiting for the spool: {error:#}", self.id)));
+                }
+                Err(_) => {}
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(MAX_RETRY_PAUSE);
+        }
+    }
+
+    fn begin(&self) -> Begin {
+        let spool = &self.supervisor.spool;
+        let mut failures = 0;
+        self.persist(|| {
+            let claim = self.tenure.claim();
+            spool.begin(&claim).or_else(|error| {
+                failures += u32::from(spool.claims().is_ok());
+                if failures < MAX_READ_FAILURES { Err(error) } else { Ok(Begin::Damaged(error.to_string())) }
+            })
+        })
+    }
+
+    fn close(&self, outcome: &Outcome) -> bool {
+        self.persist(|| self.supervisor.spool.close(&self.tenure.claim(), outcome.clone())).is_some()
+    }
+
+    fn run(&self, job: &Runnable, host_has_gpus: bool) -> bool {
+        let spool = &self.supervisor.spool;
+        let mut attempt = {
+            let claim = self.tenure.claim();
+            Attempt {
+                number: claim.ticket.attempts + 1,
+                token: claim.token,
+                host: spool.me().host.name().into(),
+                started_at: Timestamp::now(),
+                gpu_ids: claim.running_on().unwrap_or_default(),
+                pid: None,
+            }
+        };
+        let logs = match self.persist(|| self.prepare(job, &mut attempt)) {
+            Preparation::Ready(logs) => logs,
+            Preparation::Abandon(outcome) => return self.close(&outcome),
+            Preparation::Gone => return false,
+        };
+        let script_path = spool.script_path(&self.tenure.claim());
+        let started = match start(job, &attempt, &script_path, logs, host_has_gpus) {
+            Ok(started) => started,
+            Err(error) => {
+                let outcome = Outcome::failed(Reason::Launch, format!("{error:#}"));
+                return self.finish(&attempt, &Ending::without_process(outcome, Timestamp::now()));
+            }
+        };
+        attempt.pid = Some(started.pid);
+        self.supervisor.keeper.note(attempt.clone());
+
+        let ended = watch(self.supervisor, self.tenure, started.pid);
+        match ended.interruption {
+            Some(Interruption::Superseded) => false,
+            Some(Interruption::Shutdown) => {
+                // If this fails, the next worker does it.
+                let _ =
+                    spool.recover(&self.tenure.claim(), &format!("it was stopped by a shutdown of {}", attempt.host));
+                false
+            }
+            _ => self.finish(&attempt, &ending(&job.stored.spec, &started, &ended)) && !ended.has_children,
+        }
+    }
+
+    /// Everything that must be on disk before the script may start.
+    fn prepare(&self, job: &Runnable, attempt: &mut Attempt) -> Result<Preparation> {
+        let spool = &self.supervisor.spool;
+        let mut claim = self.tenure.claim();
+        if self.tenure.cancel_grace().is_some() {
+            return Ok(Preparation::Abandon(Outcome::Cancelled));
+        }
+        if spool.is_on_network() && os::uptime() > self.tenure.safe_until() {
+            self.tenure.renew(spool, &mut claim)?;
+        }
+        attempt.started_at = Timestamp::now();
+        let logs = match Streams::open_logs(&job.stored, &spool.log_paths(&claim)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Preparation::Gone),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return Ok(Preparation::Abandon(Outcome::failed(
+                    Reason::Damaged,
+                    "its directory cannot be written to",
+                )));
+            }
+            logs => logs?,
+        };
+        let standing = !self.tenure.is_lost() && spool.record_start(&claim, &job.stored.spec, attempt)?;
+        Ok(if standing { Preparation::Ready(logs) } else { Preparation::Gone })
+    }
+
+    fn finish(&self, attempt: &Attempt, ending: &Ending) -> bool {
+        let spool = &self.supervisor.spool;
+        self.persist(|| {
+            let mut claim = self.tenure.claim();
+            if spool.finish(&claim, Some(attempt), ending)? {
+                return Ok(true);
+            }
+            // A renewal whose reply was lost leaves the claim under its next name. A network spool
+            // that has vanished may only be unmounted, and then this fails and is tried again.
+            match self.tenure.renew(spool, &mut claim) {
+                Err(error) if error.is_not_found() && !spool.is_on_network() => Ok(false),
+                renewed => {
+                    renewed.and_then(|()| Ok(!self.tenure.is_lost() && spool.finish(&claim, Some(attempt), ending)?))
+                }
+            }
+        })
+    }
+}
+
+fn ending(spec: &Spec, started: &Started, ended: &Ended) -> Ending {
+    let finished_at = Timestamp::now();
+    let saved = started
+        .streams
+        .sync()
+        .and_then(|()| spec.task.as_ref().map_or(Ok(()), |task| outputs::sync_file(&task.output)));
+    let outcome = match (ended.interruption, exit_failure(ended.status), saved, &spec.task) {
+        (Some(_), ..) => Outcome::Cancelled,
+        (_, Some(failure), ..) => failure,
+        (_, _, Err(error), _) => Outcome::failed(Reason::Output, format!("{error:#}")),
+        (.., Some(task)) if !task.output.exists() => {
+            Outcome::failed(Reason::Output, format!("it exited with 0 but wrote no {}", task.output.display()))
+        }
+        _ => Outcome::Done,
+    };
+    Ending {
+        outcome,
+        finished_at,
+        exit_code: ended.status.code(),
+        signal: ended.status.signal(),
+        cpu_seconds: Some((ended.usage.cpu_seconds * 1000.0).round() / 1000.0),
+        peak_memory_mb: Some(ended.usage.peak_memory_kib.div_ceil(1024)),
+    }
+}
+
+fn exit_failure(status: ExitStatus) -> Option<Outcome> {
+    let explained = |signal: i32| {
+        let hint = match signal {
+            libc::SIGSEGV => ", a crash that is often a stack overflow: raise 'ulimit -s' and OMP_STACKSIZE",
+            libc::SIGKILL => ", which may mean that the machine ran out of memory",
+            libc::SIGILL => ", so the program may be built for a newer processor",
+            _ => "",
+        };
+        format!("{}{hint}", signal_name(signal))
+    };
+    Some(match status.code() {
+        Some(0) => return None,
+        Some(127) => Outcome::failed(Reason::Exit, "exit code 127: a command was not found"),
+        Some(code @ 129..=159) => Outcome::failed(Reason::Exit, format!("exit code {code}: {}", explained(code - 128))),
+        Some(code) => Outcome::failed(Reason::Exit, format!("exit code {code}")),
+        None => {
+            Outcome::failed(Reason::Signal, format!("killed by {}", explained(status.signal().unwrap_or_default())))
+        }
+    })
+}

@@ -1,0 +1,56 @@
+//! The environment that a job sees.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use super::tree::TOKEN_VARIABLE;
+use crate::job::{Attempt, Launch, StoredSpec};
+
+const THREAD_COUNTS: [&str; 7] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+];
+/// These describe a host, so the job gets the worker's values and not the submitter's.
+const OF_THE_HOST: [&str; 4] = ["HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR", "BTRUN_HOST"];
+/// Open MPI would otherwise bind the first rank of every job to core 0.
+const MPI_BINDING: [&str; 2] = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
+
+fn is_left_behind(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b"SSH_")
+        || OF_THE_HOST.iter().chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD"]).any(|n| name == *n)
+}
+
+/// `of_host` looks a variable up in the worker's own environment.
+pub fn for_attempt(
+    stored: &StoredSpec,
+    launch: &Launch,
+    attempt: &Attempt,
+    host_has_gpus: bool,
+    of_host: impl Fn(&str) -> Option<OsString>,
+) -> BTreeMap<OsString, OsString> {
+    let needs = stored.spec.needs;
+    let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
+
+    let mut variables: BTreeMap<OsString, OsString> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
+    variables.extend(launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).cloned());
+    variables.extend(OF_THE_HOST.iter().filter_map(|name| Some((name.into(), of_host(name)?))));
+    variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores)));
+    variables.extend([pair("MEMORY", &needs.memory_mb), ("PWD".into(), stored.spec.workdir.as_os_str().into())]);
+    variables.extend(launch.stated.iter().cloned());
+    if host_has_gpus {
+        // In this order, CUDA numbers the devices as `nvidia-smi` does.
+        variables.extend([pair("CUDA_VISIBLE_DEVICES", &attempt.gpu_ids), pair("CUDA_DEVICE_ORDER", &"PCI_BUS_ID")]);
+    }
+    variables.extend([
+        pair("BTRUN_JOB_ID", &stored.id),
+        pair("BTRUN_ATTEMPT", &attempt.number),
+        pair(TOKEN_VARIABLE, &attempt.token),
+    ]);
+    variables
+}

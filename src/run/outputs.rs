@@ -1,0 +1,103 @@
+//! A job's output files: never overwritten by a later attempt, and on disk before it counts as done.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc;
+
+use crate::job::StoredSpec;
+
+/// Standard output and error, open for one attempt.
+pub struct Streams {
+    pub files: [File; 2],
+    /// The paths of those that the user named.
+    named: Vec<PathBuf>,
+}
+
+impl Streams {
+    /// Makes the default logs, for the streams that have no file of the user's.
+    pub fn open_logs(stored: &StoredSpec, logs: &[PathBuf; 2]) -> io::Result<[Option<File>; 2]> {
+        let open = |named: bool, log| {
+            (!named).then(|| OpenOptions::new().append(true).create(true).mode(0o600).open(log)).transpose()
+        };
+        let streams = &stored.spec.streams;
+        Ok([open(streams.stdout.is_some(), &logs[0])?, open(streams.stderr.is_some(), &logs[1])?])
+    }
+
+    /// Opens the user's files. The first attempt replaces them as a shell would; later ones keep them.
+    pub fn open(stored: &StoredSpec, logs: [Option<File>; 2], is_first_attempt: bool) -> Result<Self> {
+        let spec = &stored.spec;
+        let paths = spec.streams.paths(&spec.workdir, stored.id);
+        let mut named: Vec<PathBuf> = paths.iter().flatten().cloned().collect();
+        named.dedup();
+        if !is_first_attempt && !spec.streams.shared {
+            named.iter().try_for_each(|path| keep_aside(path))?;
+        }
+        let open = |log: Option<File>, path: &Option<PathBuf>| match (log, path) {
+            (_, Some(path)) => {
+                open_named(path, !spec.streams.shared).with_context(|| format!("cannot write {}", path.display()))
+            }
+            (log, None) => log.context("no log was opened"),
+        };
+        let [out, err] = logs;
+        Ok(Self { files: [open(out, &paths[0])?, open(err, &paths[1])?], named })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        for file in &self.files {
+            let metadata = file.metadata()?;
+            if metadata.is_file() && (metadata.len() > 0 || !self.named.is_empty()) {
+                file.sync_all().context("its standard output or error cannot be saved")?;
+            }
+        }
+        self.named.iter().filter(|path| path.is_file()).try_for_each(|path| sync_name(path))
+    }
+}
+
+fn open_named(path: &Path, replace: bool) -> io::Result<File> {
+    // Appending, so that two streams can share a file; without blocking on a FIFO that nobody reads.
+    let flags = libc::O_APPEND | libc::O_NONBLOCK;
+    let file = OpenOptions::new().write(true).create(true).truncate(replace).custom_flags(flags).open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+    Ok(file)
+}
+
+/// Renames an existing file to `NAME.1`, or the next free number. A straggler that still has it open
+/// then writes there, and not into the new attempt's output.
+pub fn keep_aside(path: &Path) -> Result<()> {
+    // Opening the folder drops an NFS client's cached belief that the file is absent.
+    let _ = path.parent().map(File::open);
+    if !path.is_file() {
+        return Ok(());
+    }
+    let numbered = |number: u32| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!(".{number}"));
+        PathBuf::from(name)
+    };
+    let free = (1..u32::MAX).map(numbered).find(|name| name.symlink_metadata().is_err()).context("no free name")?;
+    match fs::rename(path, &free) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        moved => moved.with_context(|| format!("cannot keep the old {} aside", path.display())),
+    }
+}
+
+/// Makes a file that the job wrote durable, with its name.
+pub fn sync_file(path: &Path) -> Result<()> {
+    if path.is_file() {
+        File::open(path).and_then(|file| file.sync_all()).with_context(|| format!("cannot save {}", path.display()))?;
+    }
+    sync_name(path)
+}
+
+fn sync_name(path: &Path) -> Result<()> {
+    let Some(folder) = path.parent() else { return Ok(()) };
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => Ok(()),
+        synced => synced.with_context(|| format!("cannot save {}", folder.display())),
+    }
+}

@@ -1,0 +1,51 @@
+//! The lines that a worker and its supervisors send each other. Both are the same build.
+
+use std::time::Duration;
+
+use crate::job::printable;
+use crate::spool::Claim;
+
+/// As a program's first argument, it makes the process a supervisor.
+pub const SUPERVISE_FLAG: &str = "--internal-supervise";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub claim: Claim,
+    /// The host's uptime just before the claim was made.
+    pub claimed_at: Duration,
+    pub host_has_gpus: bool,
+}
+
+impl Assignment {
+    pub fn encode(&self) -> String {
+        format!("{} {} {}\n", self.claim, self.claimed_at.as_millis(), self.host_has_gpus)
+    }
+
+    pub(super) fn decode(line: &str) -> Option<Self> {
+        let mut fields = line.strip_suffix('\n')?.split(' ');
+        Some(Self {
+            claim: Claim::parse(fields.next()?)?,
+            claimed_at: Duration::from_millis(fields.next()?.parse().ok()?),
+            host_has_gpus: fields.next()?.parse().ok()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Idle,
+    Trouble(String),
+}
+
+impl Reply {
+    pub(super) fn encode(&self) -> String {
+        match self {
+            Self::Idle => "\n".into(),
+            Self::Trouble(text) => format!("{}\n", printable(text)),
+        }
+    }
+
+    pub fn decode(line: &str) -> Self {
+        if line.is_empty() { Self::Idle } else { Self::Trouble(line.into()) }
+    }
+}

@@ -1,0 +1,95 @@
+//! Starting a job's first process.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::libc;
+use nix::sys::stat::{Mode, umask};
+
+use super::outputs::{Streams, keep_aside};
+use super::{environment, tree};
+use crate::job::{Attempt, Start, script};
+use crate::os::find_program;
+use crate::spool::Runnable;
+
+pub struct Started {
+    pub pid: i32,
+    pub streams: Streams,
+}
+
+/// An error here is the job's own: it fails with the reason `launch`.
+pub fn start(
+    job: &Runnable,
+    attempt: &Attempt,
+    script_path: &Path,
+    logs: [Option<File>; 2],
+    host_has_gpus: bool,
+) -> Result<Started> {
+    let spec = &job.stored.spec;
+    ensure!(spec.workdir.is_dir(), "its folder {} does not exist on {}", spec.workdir.display(), attempt.host);
+    let variables =
+        environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, |name| std::env::var_os(name));
+    let (program, words) = command_line(job, script_path, &variables)?;
+    if let Some(task) = &spec.task {
+        keep_aside(&task.output)?;
+    }
+
+    // Set around the spawn, and not in the child, so that the cheap `posix_spawn` can be used.
+    let own_umask = umask(Mode::from_bits_truncate(job.launch.umask));
+    let started = Streams::open(&job.stored, logs, attempt.number == 1).and_then(|streams| {
+        let spawn = |program: &Path, words: &[OsString]| {
+            let mut command = Command::new(program);
+            command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&variables).current_dir(&*spec.workdir);
+            command.stdin(Stdio::null()).stdout(streams.files[0].try_clone()?).stderr(streams.files[1].try_clone()?);
+            // Its own group, so that `kill 0` in the job spares the supervisor.
+            tree::with_mark(attempt.token, || command.process_group(0).spawn())
+        };
+        let child = match spawn(&program, &words) {
+            // A script without a `#!` line, which a shell would run.
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                spawn(Path::new("/bin/sh"), &["sh".into(), script_path.into()])
+            }
+            spawned => spawned,
+        };
+        let child = child.with_context(|| format!("cannot start {}", program.display()))?;
+        Ok(Started { pid: child.id() as i32, streams })
+    });
+    umask(own_umask);
+    started
+}
+
+/// The interpreter is started by name, so the spool may lie on a `noexec` mount.
+fn command_line(
+    job: &Runnable,
+    script_path: &Path,
+    variables: &BTreeMap<OsString, OsString>,
+) -> Result<(PathBuf, Vec<OsString>)> {
+    let spec = &job.stored.spec;
+    let path = variables.get(OsStr::new("PATH")).map(OsString::as_os_str);
+    let find = |program: &OsStr| {
+        find_program(program, path, &spec.workdir).or_else(|| find_program(program, None, &spec.workdir))
+    };
+    let words = match spec.start {
+        Start::Words => script::to_words(&job.script).context("its script holds no command")?,
+        Start::Script => {
+            let mut words = script::interpreter(&job.script).unwrap_or_else(|| vec!["bash".into()]);
+            // Looking the program up here saves a process, and works with a bare `PATH`.
+            if let [env, program] = &words[..]
+                && env == "/usr/bin/env"
+                && find(program).is_some()
+            {
+                words.remove(0);
+            }
+            words.into_iter().chain([script_path.into()]).chain(job.launch.args.iter().cloned()).collect()
+        }
+    };
+    match find(&words[0]) {
+        Some(program) => Ok((program, words)),
+        None => bail!("{}: command not found, or not executable", words[0].display()),
+    }
+}

@@ -1,0 +1,160 @@
+//! Keeping a claim: heartbeats, and noticing that the job was cancelled or taken away.
+//!
+//! A file server can block a thread for ever. So all of this happens on a thread of its own, and
+//! the thread that has to stop the job in time reads only atomics.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread;
+use std::time::Duration;
+
+use crate::job::Attempt;
+use crate::os::{self, Ringer};
+use crate::spool::{self, Claim, Spool};
+
+const BEATS_PER_LEASE: u32 = 10;
+/// Also how long a cancel from another host can go unnoticed.
+const MAX_BEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// A job that runs this long is worth the syncs that make its attempt count after a power cut.
+const FIRST_BEAT_AFTER: Duration = Duration::from_secs(1);
+const NOT_CANCELLED: u64 = u64::MAX;
+
+pub struct Tenure {
+    claim: Mutex<Claim>,
+    lease: Duration,
+    confirmed_at_ms: AtomicU64,
+    cancel_grace_ms: AtomicU64,
+    lost: AtomicBool,
+    synced: AtomicBool,
+}
+
+impl Tenure {
+    pub fn new(claim: Claim, claimed_at: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            lease: claim.lease,
+            claim: Mutex::new(claim),
+            confirmed_at_ms: AtomicU64::new(claimed_at.as_millis() as u64),
+            cancel_grace_ms: AtomicU64::new(NOT_CANCELLED),
+            lost: AtomicBool::new(false),
+            synced: AtomicBool::new(false),
+        })
+    }
+
+    /// The claim keeps its name while the guard lives.
+    pub fn claim(&self) -> MutexGuard<'_, Claim> {
+        self.claim.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The uptime until which no other host can have taken the job, with half a lease to spare.
+    pub fn safe_until(&self) -> Duration {
+        Duration::from_millis(self.confirmed_at_ms.load(SeqCst)) + self.lease / 2
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(SeqCst)
+    }
+
+    pub fn cancel_grace(&self) -> Option<Duration> {
+        Some(self.cancel_grace_ms.load(SeqCst)).filter(|grace| *grace != NOT_CANCELLED).map(Duration::from_millis)
+    }
+
+    /// Proves the claim by a rename, or finds it lost.
+    pub fn renew(&self, spool: &Spool, claim: &mut Claim) -> spool::Result<()> {
+        let asked_at = os::uptime();
+        match spool.renew(claim)? {
+            Some(renewed) => {
+                *claim = renewed;
+                self.confirm(asked_at);
+            }
+            None => self.lost.store(true, SeqCst),
+        }
+        Ok(())
+    }
+
+    fn confirm(&self, at: Duration) {
+        self.confirmed_at_ms.fetch_max(at.as_millis() as u64, SeqCst);
+    }
+
+    fn keep(&self, spool: &Spool) -> spool::Result<()> {
+        let asked_at = os::uptime();
+        let beaten = spool.beat();
+        // The supervisor is starting or finishing the job, and checks the claim itself.
+        let Ok(mut claim) = self.claim.try_lock() else { return beaten };
+        if let Some(grace) = spool.cancel_request(&claim)? {
+            self.cancel_grace_ms.store(grace.as_millis() as u64, SeqCst);
+        }
+        beaten?;
+        let rivals_possible = || spool.is_on_network() || !spool.hosts().is_ok_and(|hosts| hosts.len() <= 1);
+        if os::uptime() > self.safe_until() && rivals_possible() || !spool.holds(&claim)? {
+            return self.renew(spool, &mut claim);
+        }
+        self.confirm(asked_at);
+        if !self.synced.load(SeqCst) {
+            self.synced.store(spool.sync_claim(&claim).is_ok(), SeqCst);
+        }
+        Ok(())
+    }
+
+    fn beat_interval(&self) -> Duration {
+        (self.lease / BEATS_PER_LEASE).min(MAX_BEAT_INTERVAL)
+    }
+}
+
+enum Request {
+    Hold(Weak<Tenure>),
+    Note(Attempt),
+    LookNow,
+}
+
+/// The thread that keeps the supervisor's current claim.
+pub struct Keeper(mpsc::Sender<Request>);
+
+impl Keeper {
+    pub fn start(spool: Spool, ringer: Ringer) -> io::Result<Self> {
+        let (sender, requests) = mpsc::channel();
+        thread::Builder::new().spawn(move || {
+            let mut held = Weak::<Tenure>::new();
+            let mut pause = Duration::MAX;
+            loop {
+                let interval = |held: &Weak<Tenure>| held.upgrade().map(|tenure| tenure.beat_interval());
+                match requests.recv_timeout(pause) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    Ok(Request::Hold(tenure)) => {
+                        held = tenure;
+                        pause = interval(&held).map_or(Duration::MAX, |interval| interval.min(FIRST_BEAT_AFTER));
+                    }
+                    Ok(Request::Note(attempt)) => {
+                        if let Some(tenure) = held.upgrade() {
+                            let _ = spool.note_attempt(&tenure.claim(), &attempt);
+                        }
+                    }
+                    Ok(Request::LookNow) | Err(RecvTimeoutError::Timeout) => {
+                        if let Some(tenure) = held.upgrade().filter(|tenure| !tenure.is_lost()) {
+                            // A failure only leaves the claim unconfirmed, which fencing acts on.
+                            let _ = tenure.keep(&spool);
+                            ringer.ring();
+                        }
+                        pause = interval(&held).unwrap_or(Duration::MAX);
+                    }
+                }
+            }
+        })?;
+        Ok(Self(sender))
+    }
+
+    /// Keeps the claim until the tenure is dropped.
+    pub fn hold(&self, tenure: &Arc<Tenure>) {
+        let _ = self.0.send(Request::Hold(Arc::downgrade(tenure)));
+    }
+
+    /// Adds the started script's pid to the record, for listings.
+    pub fn note(&self, attempt: Attempt) {
+        let _ = self.0.send(Request::Note(attempt));
+    }
+
+    pub fn look_now(&self) {
+        let _ = self.0.send(Request::LookNow);
+    }
+}

@@ -1,0 +1,116 @@
+//! Finding and signalling every process of an attempt.
+//!
+//! While the supervisor lives they are its descendants. After its death they are known by two marks
+//! that they inherit: a variable, and the soft `RLIMIT_LOCKS`. Linux ignores that limit, and unlike
+//! the variable it survives `env -i`. Neither mark can be mistaken after a pid has been reused.
+
+use std::collections::HashSet;
+use std::ffi::CStr;
+use std::{fs, io};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::job::Token;
+use crate::os::process::Stat;
+
+pub const TOKEN_VARIABLE: &str = "BTRUN_ATTEMPT_TOKEN";
+/// A job may submit jobs and start a worker for them. These two, and all below them, are not its own.
+pub const SUPERVISOR_NAME: &CStr = c"btrun-supervise";
+pub const DETACHED_WORKER_NAME: &CStr = c"btrun-detached";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Tree {
+    BelowThisProcess,
+    MarkedWith(Token),
+}
+
+fn limit_mark(token: Token) -> u64 {
+    1 << 60 | token.bits()
+}
+
+/// Runs `spawn` so that the child has the limit mark from its first instant.
+pub(super) fn with_mark<T>(token: Token, spawn: impl FnOnce() -> T) -> T {
+    let before = getrlimit(Resource::RLIMIT_LOCKS);
+    let set = |soft| before.and_then(|(_, hard)| setrlimit(Resource::RLIMIT_LOCKS, soft, hard));
+    // This fails if a site has lowered the hard limit, which leaves the variable.
+    let _ = set(limit_mark(token));
+    let spawned = spawn();
+    let _ = before.and_then(|(soft, _)| set(soft));
+    spawned
+}
+
+fn is_marked(pid: i32, token: Token) -> bool {
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap_or_default();
+    let soft = limits.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().next());
+    soft.and_then(|soft| soft.parse().ok()) == Some(limit_mark(token)) || {
+        let variable = format!("{TOKEN_VARIABLE}={token}");
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes())
+    }
+}
+
+impl Tree {
+    /// The processes that have not ended.
+    pub fn members(self) -> io::Result<Vec<Stat>> {
+        let me = std::process::id() as i32;
+        let mut all = Stat::all()?;
+        all.retain(|stat| stat.pid != me);
+        let independent =
+            |stat: &Stat| [SUPERVISOR_NAME, DETACHED_WORKER_NAME].iter().any(|n| n.to_bytes() == stat.name);
+        let included = with_descendants(&all, |stat| match self {
+            Self::BelowThisProcess => stat.parent == me,
+            Self::MarkedWith(token) => is_marked(stat.pid, token),
+        });
+        let nested = with_descendants(&all, |stat| independent(stat) && included.contains(&stat.pid));
+        all.retain(|stat| included.contains(&stat.pid) && !nested.contains(&stat.pid) && !stat.has_ended());
+        Ok(all)
+    }
+
+    /// Signals each member once, and says whether there was any.
+    pub fn signal(self, signal: Signal) -> io::Result<bool> {
+        let members = self.members()?;
+        for member in &members {
+            let _ = kill(Pid::from_raw(member.pid), signal);
+        }
+        Ok(!members.is_empty())
+    }
+
+    /// Stops all members, going round again for those that were born meanwhile.
+    pub fn freeze(self) -> io::Result<()> {
+        const MAX_ROUNDS: u32 = 100;
+        let mut stopped = HashSet::new();
+        for _ in 0..MAX_ROUNDS {
+            let before = stopped.len();
+            for member in self.members()?.iter().filter(|member| stopped.insert(member.pid)) {
+                let _ = kill(Pid::from_raw(member.pid), Signal::SIGSTOP);
+            }
+            if stopped.len() == before {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Kills all members, and says whether there was none. It looks twice, because a process that
+    /// forks and exits during one look hides its child from it.
+    pub fn kill_until_gone(self) -> io::Result<bool> {
+        Ok(!self.signal(Signal::SIGKILL)? && !self.signal(Signal::SIGKILL)?)
+    }
+}
+
+fn with_descendants(all: &[Stat], is_root: impl Fn(&Stat) -> bool) -> HashSet<i32> {
+    let mut found: HashSet<i32> = all.iter().filter(|stat| is_root(stat)).map(|stat| stat.pid).collect();
+    loop {
+        let before = found.len();
+        for stat in all {
+            if found.contains(&stat.parent) {
+                found.insert(stat.pid);
+            }
+        }
+        if found.len() == before {
+            return found;
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Watching a started job until its whole process tree has ended. Nothing here touches the spool,
+//! so a dead file server cannot delay a signal.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::signal::Signal;
+
+use super::Supervisor;
+use super::tenure::Tenure;
+use super::tree::Tree;
+use crate::os;
+
+/// After the script has exited, what it left running gets this long to end by itself, then TERM.
+const LINGER: Duration = Duration::from_millis(500);
+const LINGER_GRACE: Duration = Duration::from_secs(5);
+const ENDING_POLL: Duration = Duration::from_millis(50);
+/// A failure this soon after the supervisor got TERM is put down to a shutdown, not to the job.
+const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
+/// A shutdown's TERM may reach the job first.
+const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
+const TREE: Tree = Tree::BelowThisProcess;
+
+/// Why the job did not end by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Cancelled,
+    Shutdown,
+    /// The claim was taken away, so the attempt must deliver nothing.
+    Superseded,
+}
+
+pub struct Ended {
+    pub status: ExitStatus,
+    pub interruption: Option<Interruption>,
+    pub usage: Usage,
+    /// A worker that the job started is still a child of this supervisor.
+    pub has_children: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub peak_memory_kib: u64,
+}
+
+/// When the tree gets TERM and KILL, as uptimes.
+struct Escalation {
+    term_at: Option<Duration>,
+    kill_at: Duration,
+    termed: bool,
+}
+
+impl Escalation {
+    /// Deadlines only ever come closer.
+    fn schedule(&mut self, term_at: Duration, grace: Duration) {
+        self.term_at = Some(self.term_at.map_or(term_at, |earlier| earlier.min(term_at)));
+        self.kill_at = self.kill_at.min(term_at + grace);
+    }
+
+    fn act(&mut self, now: Duration, frozen: bool) {
+        if now >= self.kill_at {
+            let _ = TREE.signal(Signal::SIGKILL);
+        } else if !self.termed && self.term_at.is_some_and(|term_at| now >= term_at) {
+            self.termed = TREE.signal(Signal::SIGTERM).is_ok();
+            if !frozen {
+                // A stopped process acts on TERM only once it runs.
+                let _ = TREE.signal(Signal::SIGCONT);
+            }
+        }
+    }
+}
+
+pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32) -> Ended {
+    let mut escalation = Escalation { term_at: None, kill_at: Duration::MAX, termed: false };
+    let (mut status, mut usage, mut interruption) = (None, Usage::default(), None);
+    let (mut frozen, mut terminated_at) = (false, None);
+    loop {
+        let has_children = reap(pid, &mut status, &mut usage);
+        let now = os::uptime();
+        if supervisor.terminated.load(Relaxed) {
+            terminated_at.get_or_insert(now);
+        }
+        if tenure.is_lost() {
+            interruption = Some(Interruption::Superseded);
+            escalation.schedule(now, Duration::ZERO);
+        } else if let Some(grace) = tenure.cancel_grace() {
+            interruption = interruption.or(status.is_none().then_some(Interruption::Cancelled));
+            escalation.schedule(now, grace);
+        }
+        if let Some(status) = status {
+            let is_empty = || TREE.members().is_ok_and(|members| members.is_empty());
+            if !has_children || is_empty() && is_empty() {
+                let shutdown = || is_shutdown(supervisor, status, terminated_at).then_some(Interruption::Shutdown);
+                let has_children = has_children && reap(pid, &mut None, &mut usage);
+                return Ended { status, interruption: interruption.or_else(shutdown), usage, has_children };
+            }
+            if interruption.is_none() {
+                escalation.schedule(now + LINGER, LINGER_GRACE);
+            }
+        }
+        if supervisor.asked_to_look.swap(false, Relaxed) {
+            supervisor.keeper.look_now();
+        }
+
+        // Fencing: without a confirmed heartbeat, stop before another host may start the job again.
+        let safe_until = supervisor.spool.is_on_network().then(|| tenure.safe_until());
+        let in_doubt = safe_until.is_some_and(|until| now >= until);
+        if in_doubt != frozen && !tenure.is_lost() {
+            let switched = if in_doubt { TREE.freeze() } else { TREE.signal(Signal::SIGCONT).map(drop) };
+            frozen ^= switched.is_ok();
+        }
+        escalation.act(now, frozen);
+
+        let busy = escalation.term_at.is_some() || in_doubt != frozen;
+        let until_doubt = safe_until.filter(|_| !in_doubt).map(|until| until - now);
+        supervisor.bell.wait(if busy { Some(ENDING_POLL) } else { until_doubt }, &[]);
+    }
+}
+
+fn is_shutdown(supervisor: &Supervisor, status: ExitStatus, terminated_at: Option<Duration>) -> bool {
+    if let Some(at) = terminated_at {
+        return !status.success() && os::uptime() - at < SHUTDOWN_WINDOW;
+    }
+    if status.signal() == Some(libc::SIGTERM) || status.code() == Some(128 + libc::SIGTERM) {
+        std::thread::sleep(SHUTDOWN_LAG);
+    }
+    !status.success() && supervisor.terminated.load(Relaxed)
+}
+
+/// Collects every child that has ended, and says whether any is left.
+fn reap(script: i32, script_status: &mut Option<ExitStatus>, usage: &mut Usage) -> bool {
+    loop {
+        let mut raw_status = 0;
+        // SAFETY: `rusage` is plain integers, for which zero is valid, and both pointers outlive the call.
+        let (pid, used) = unsafe {
+            let mut used: libc::rusage = std::mem::zeroed();
+            (libc::wait4(-1, &mut raw_status, libc::WNOHANG, &mut used), used)
+        };
+        if pid <= 0 {
+            return pid == 0;
+        }
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        usage.cpu_seconds += seconds(used.ru_utime) + seconds(used.ru_stime);
+        usage.peak_memory_kib = usage.peak_memory_kib.max(used.ru_maxrss as u64);
+        if pid == script {
+            script_status.get_or_insert(ExitStatus::from_raw(raw_status));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `new/`, `done/` and `failed/` are split into small numbered buckets, so that adding a job, or
+//! finding the first or the newest, never lists the whole queue.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::error::Optional;
+use super::{Area, Bucket, Finished, Result, Spool, SpoolError, Waiting};
+
+/// A bucket with this many jobs takes no more. Racing writers may overfill it a little.
+const BUCKET_JOBS: u64 = 256;
+const MAX_MOVE_TRIES: u32 = 16;
+
+impl Spool {
+    pub(super) fn area_dir(&self, area: Area) -> PathBuf {
+        self.root.join(area.dir_name())
+    }
+
+    pub(super) fn bucket_dir(&self, bucket: Bucket) -> PathBuf {
+        self.area_dir(bucket.area).join(bucket.to_string())
+    }
+
+    /// In queue order; for the history, oldest first.
+    pub fn buckets(&self, area: Area) -> Result<Vec<Bucket>> {
+        let names = self.list_if_there(&self.area_dir(area))?;
+        let mut buckets: Vec<Bucket> = names.iter().filter_map(|name| Bucket::parse(area, name)).collect();
+        buckets.sort_unstable();
+        Ok(buckets)
+    }
+
+    /// In queue order.
+    pub fn waiting_in(&self, bucket: Bucket) -> Result<Vec<Waiting>> {
+        let mut names = self.list_if_there(&self.bucket_dir(bucket))?;
+        names.sort_unstable();
+        Ok(names.iter().filter_map(|name| Waiting::parse(bucket, name)).collect())
+    }
+
+    pub(super) fn finished_in(&self, bucket: Bucket) -> Result<Vec<Finished>> {
+        let names = self.list_if_there(&self.bucket_dir(bucket))?;
+        Ok(names.iter().filter_map(|name| Finished::parse(bucket, name)).collect())
+    }
+
+    /// Changes when a job enters or leaves the bucket.
+    pub fn bucket_stamp(&self, bucket: Bucket) -> Result<Option<SystemTime>> {
+        Ok(self.fresh_status(&self.bucket_dir(bucket))?.map(|status| status.modified))
+    }
+
+    /// Removes a bucket if it is empty. A writer that had chosen it makes it again.
+    pub fn drop_if_empty(&self, bucket: Bucket) {
+        let _ = self.disk.remove_dir(&self.bucket_dir(bucket));
+    }
+
+    /// The bucket that takes the next jobs, which may not exist yet.
+    pub(super) fn open_bucket(&self, area: Area, priority: i32) -> Result<Bucket> {
+        let buckets = self.buckets(area)?;
+        let last = buckets.into_iter().rfind(|bucket| bucket.priority.0 == priority && bucket.number > 0);
+        let Some(last) = last else { return Ok(Bucket::new(area, priority, 1)) };
+        let dir = self.bucket_dir(last);
+        let jobs = match self.status(&dir)? {
+            None => 0,
+            Some(status) if !status.is_dir => BUCKET_JOBS,
+            Some(status) if status.links >= 2 => status.links - 2,
+            // Btrfs and some servers do not count subdirectories.
+            Some(_) => self.list_if_there(&dir)?.len() as u64,
+        };
+        Ok(Bucket { number: last.number + u64::from(jobs >= BUCKET_JOBS), ..last })
+    }
+
+    /// Like `move_to`, making the bucket if it is not there. `false` means that `from` is gone.
+    pub(super) fn move_into(&self, from: &Path, bucket: Bucket, name: &str) -> Result<bool> {
+        let dir = self.bucket_dir(bucket);
+        let to = dir.join(name);
+        for _ in 0..MAX_MOVE_TRIES {
+            if self.move_to(from, &to)? {
+                return Ok(true);
+            }
+            if !self.exists(from)? {
+                return Ok(false);
+            }
+            self.ensure_dir(&self.area_dir(bucket.area))?;
+            self.ensure_dir(&dir)?;
+            // This client may have cached the bucket's absence.
+            self.exists(&dir)?;
+        }
+        Err(SpoolError::damaged(&dir, "it keeps vanishing"))
+    }
+
+    /// Makes the moves into `bucket` durable, and the bucket itself, which another process may have
+    /// made and not synced yet. A bucket that is gone was emptied by later moves, and syncing its
+    /// removal carries those with it.
+    pub(super) fn sync_bucket(&self, bucket: Bucket) -> Result<()> {
+        self.sync(&self.bucket_dir(bucket)).optional()?;
+        self.sync(&self.area_dir(bucket.area))
+    }
+}

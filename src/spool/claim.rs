@@ -1,0 +1,243 @@
+//! A job's life in `cur/`: claimed, started, and finished or put back.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::disk::Durability;
+use super::error::Optional;
+use super::files::json_line;
+use super::keys::key_of;
+use super::{
+    Area, Bucket, CANCEL_FILE, Claim, Finished, LAUNCH_FILE, Purpose, Result, SCRIPT_FILE, SPEC_FILE, Spool,
+    SpoolError, Ticket, Waiting,
+};
+use crate::job::{Attempt, Digest, Ending, JobId, Launch, Outcome, Record, Spec, StoredSpec, Token};
+use crate::os::{Actor, Process};
+
+/// What the holder of a fresh claim is to do.
+pub enum Begin {
+    Run(Box<Runnable>),
+    Cancelled,
+    Damaged(String),
+    /// Someone has taken the claim away.
+    Gone,
+}
+
+/// A job whose files are intact.
+pub struct Runnable {
+    pub stored: StoredSpec,
+    pub script: Vec<u8>,
+    pub launch: Launch,
+}
+
+pub(super) fn record_path(job_dir: &Path, token: Token) -> PathBuf {
+    job_dir.join(format!("{token}.json"))
+}
+
+/// Where an attempt's standard output and error go by default.
+pub(super) fn log_paths(job_dir: &Path, token: Token) -> [PathBuf; 2] {
+    ["out", "err"].map(|suffix| job_dir.join(format!("{token}.{suffix}")))
+}
+
+/// Whether trying again cannot help, because the fault is in the job's own directory.
+pub(super) fn is_damage(error: &SpoolError) -> bool {
+    use ErrorKind::{IsADirectory, NotADirectory, PermissionDenied};
+    matches!(error, SpoolError::Damaged { .. })
+        || matches!(error.io_kind(), Some(IsADirectory | NotADirectory | PermissionDenied))
+}
+
+impl Spool {
+    pub(super) fn waiting_dir(&self, waiting: &Waiting) -> PathBuf {
+        self.bucket_dir(waiting.bucket).join(waiting.to_string())
+    }
+
+    pub fn script_path(&self, claim: &Claim) -> PathBuf {
+        self.claim_dir(claim).join(SCRIPT_FILE)
+    }
+
+    pub fn log_paths(&self, claim: &Claim) -> [PathBuf; 2] {
+        log_paths(&self.claim_dir(claim), claim.token)
+    }
+
+    pub fn claims(&self) -> Result<Vec<Claim>> {
+        Ok(self.list(&self.cur_dir())?.iter().filter_map(|name| Claim::parse(name)).collect())
+    }
+
+    /// Claims a job for `owner`, a process on this host. `None` if another mover was first.
+    ///
+    /// To run a job, hold the host's lock. After an error the claim may exist: let `owner` exit, and
+    /// recovery will find it.
+    pub fn claim(&self, waiting: &Waiting, purpose: Purpose, owner: Process, lease: Duration) -> Result<Option<Claim>> {
+        self.seize(&self.waiting_dir(waiting), &waiting.ticket, purpose, owner, lease)
+    }
+
+    pub(super) fn seize(
+        &self,
+        from: &Path,
+        ticket: &Ticket,
+        purpose: Purpose,
+        process: Process,
+        lease: Duration,
+    ) -> Result<Option<Claim>> {
+        let owner = Actor { host: self.me.host.clone(), process };
+        let claim = Claim { ticket: ticket.clone(), token: self.new_token(), purpose, owner, lease, renewals: 0 };
+        Ok(self.move_to(from, &self.claim_dir(&claim))?.then_some(claim))
+    }
+
+    /// Whether the claim still stands, as the server sees it now.
+    pub fn holds(&self, claim: &Claim) -> Result<bool> {
+        self.exists(&self.claim_dir(claim))
+    }
+
+    /// Proves a claim after a silence long enough for another host to be about to take it: only one
+    /// of the two renames can win. `None` if the job is lost. Safe to repeat after an error.
+    pub fn renew(&self, claim: &Claim) -> Result<Option<Claim>> {
+        // A worker that lists the claims during the rename could miss this one, and overbook.
+        let _lock = self.lock_host()?;
+        let renewed = Claim { renewals: claim.renewals + 1, ..claim.clone() };
+        let moved = self.move_to(&self.claim_dir(claim), &self.claim_dir(&renewed))?;
+        Ok((moved || self.holds(&renewed)?).then_some(renewed))
+    }
+
+    /// Reads and checks a claimed job. An error is one that may pass.
+    pub fn begin(&self, claim: &Claim) -> Result<Begin> {
+        let loaded = self.cancel_request(claim).and_then(|cancel| match cancel {
+            Some(_) => Ok(Begin::Cancelled),
+            None => Ok(Begin::Run(Box::new(self.load(&self.claim_dir(claim), claim.ticket.id)?))),
+        });
+        match loaded {
+            Err(error) if error.is_not_found() && !self.holds(claim)? => Ok(Begin::Gone),
+            Err(error) if error.is_not_found() || is_damage(&error) => Ok(Begin::Damaged(describe_damage(&error))),
+            other => other,
+        }
+    }
+
+    pub(super) fn load_spec(&self, dir: &Path, id: JobId) -> Result<StoredSpec> {
+        let path = dir.join(SPEC_FILE);
+        match self.read_json::<StoredSpec>(&path)? {
+            stored if stored.id == id => Ok(stored),
+            other => Err(SpoolError::damaged(&path, format!("it describes job {}", other.id))),
+        }
+    }
+
+    pub(super) fn load(&self, dir: &Path, id: JobId) -> Result<Runnable> {
+        let stored = self.load_spec(dir, id)?;
+        let checked = |name: &str, digest: Digest| {
+            let path = dir.join(name);
+            match self.read(&path)? {
+                bytes if Digest::of(&bytes) == digest => Ok(bytes),
+                _ => Err(SpoolError::damaged(&path, "it is not what was submitted")),
+            }
+        };
+        let script = checked(SCRIPT_FILE, stored.script_digest)?;
+        let launch = Launch::decode(&checked(LAUNCH_FILE, stored.launch_digest)?);
+        let launch = launch.ok_or_else(|| SpoolError::damaged(&dir.join(LAUNCH_FILE), "it cannot be decoded"))?;
+        Ok(Runnable { stored, script, launch })
+    }
+
+    /// Puts an attempt on record before its script starts. `false` if the claim is gone: do not start.
+    ///
+    /// Recovery takes the job first and looks for this record second. Here the order is the reverse,
+    /// so at least one of the two sees the other.
+    pub fn record_start(&self, claim: &Claim, spec: &Spec, attempt: &Attempt) -> Result<bool> {
+        // A power cut undoes an unsynced claim, and the job then runs again as if for the first time.
+        let durable = !spec.requeue || attempt.number > 1;
+        let recorded =
+            self.note_attempt(claim, attempt).and_then(|()| if durable { self.sync_claim(claim) } else { Ok(()) });
+        Ok(recorded.optional()?.is_some() && (!self.network || self.holds(claim)?))
+    }
+
+    pub fn note_attempt(&self, claim: &Claim, attempt: &Attempt) -> Result<()> {
+        self.write_record(claim, &Record { attempt: Some(attempt.clone()), ending: None }, Durability::Cached)
+    }
+
+    /// Makes the claim and its record durable, so that the attempt counts after a power cut.
+    pub fn sync_claim(&self, claim: &Claim) -> Result<()> {
+        let dir = self.claim_dir(claim);
+        self.sync(&record_path(&dir, claim.token))?;
+        self.sync(&dir)?;
+        self.sync(&self.cur_dir())
+    }
+
+    /// A record grows by whole lines, so a torn write loses nothing. The last intact line counts,
+    /// except that none without an ending replaces one with an ending.
+    fn write_record(&self, claim: &Claim, record: &Record, durability: Durability) -> Result<()> {
+        self.append_record(&record_path(&self.claim_dir(claim), claim.token), record, durability)
+    }
+
+    pub(super) fn append_record(&self, path: &Path, record: &Record, durability: Durability) -> Result<()> {
+        // The leading line end closes whatever a failed write left.
+        self.append(path, &[b"\n", &json_line(record, path)?[..]].concat(), durability)
+    }
+
+    /// `None` if there is no such file; an empty record if no line of it is intact.
+    pub(super) fn read_record(&self, job_dir: &Path, token: Token) -> Result<Option<Record>> {
+        let last_intact = |bytes: Vec<u8>| {
+            let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+            let records = lines.filter_map(|line| serde_json::from_slice::<Record>(line).ok());
+            records.max_by_key(|record| record.ending.is_some()).unwrap_or_default()
+        };
+        Ok(self.read(&record_path(job_dir, token)).optional()?.map(last_intact))
+    }
+
+    /// Records the ending and moves the job to the history, which frees its resources. The job's
+    /// outputs must be synced already. `false` if the claim is gone. Safe to repeat after an error.
+    pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {
+        let dir = self.claim_dir(claim);
+        let succeeded = ending.outcome == Outcome::Done;
+        let record = Record { attempt: attempt.cloned(), ending: Some(ending.clone()) };
+        // The commit point: from here on, recovery adopts this result rather than run the job again.
+        let committed = self.write_record(claim, &record, Durability::Synced);
+        match committed.and_then(|()| self.sync(&dir)).and_then(|()| self.sync(&self.cur_dir())) {
+            Err(error) if error.is_not_found() => return Ok(false),
+            Err(error) if is_damage(&error) && !succeeded => {}
+            other => other?,
+        }
+
+        let key = self.load_spec(&dir, claim.ticket.id).ok().and_then(|stored| key_of(&stored.spec));
+        let bucket = self.open_bucket(if succeeded { Area::Done } else { Area::Failed }, 0)?;
+        let order = ending.finished_at.as_microsecond().max(0) as u64;
+        let finished = Finished { bucket, order, id: claim.ticket.id, token: claim.token };
+        if !self.move_into(&dir, bucket, &finished.to_string())? {
+            return Ok(false);
+        }
+        // Best effort: recovery redoes a lost move, and the next submit clears a stale key.
+        let _ = self.sync(&self.bucket_dir(bucket));
+        if let Some(key) = key {
+            let _ = self.release_key(key, claim.ticket.id);
+        }
+        Ok(true)
+    }
+
+    /// Puts the job back at the front of the queue. `false` if the claim is gone.
+    pub(super) fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
+        let bucket = Bucket::new(Area::New, claim.ticket.priority, 0);
+        let waiting =
+            Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };
+        let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;
+        // Best effort: if the move is lost, recovery makes it again.
+        let _ = self.sync_bucket(bucket);
+        Ok(moved)
+    }
+
+    /// If the job is to be cancelled, the time it gets between TERM and KILL.
+    pub fn cancel_request(&self, claim: &Claim) -> Result<Option<Duration>> {
+        const GRACE_IF_UNREADABLE: Duration = Duration::from_secs(10);
+        let shortest_grace = |bytes: Vec<u8>| {
+            let stated = String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse::<u32>().ok()).min();
+            stated.map_or(GRACE_IF_UNREADABLE, |millis| Duration::from_millis(millis.into()))
+        };
+        Ok(self.read(&self.claim_dir(claim).join(CANCEL_FILE)).optional()?.map(shortest_grace))
+    }
+}
+
+/// Names the file without its directory, which changes as the job moves.
+pub(super) fn describe_damage(error: &SpoolError) -> String {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    match error {
+        SpoolError::Damaged { path, fault } => format!("its file {} is damaged: {fault}", name(path)),
+        SpoolError::Io { path, cause, .. } => format!("its file {} cannot be read: {cause}", name(path)),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,55 @@
+//! `tmp/`: drafts, named after their writer, and the clearing of those that a crash left.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Result, Spool};
+use crate::os::{Actor, Host, Liveness, Process};
+
+/// A draft from another host is abandoned at this age. Its writer, if alive, gets a clean error.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+
+/// The writer of `WHAT,HOST,PROCESS`.
+pub(super) fn draft_owner(name: &str) -> Option<Actor> {
+    let mut fields = name.split(',').skip(1);
+    Some(Actor { host: Host::parse(fields.next()?)?, process: Process::parse(fields.next()?)? })
+}
+
+impl Spool {
+    pub(super) fn draft_path(&self, what: &str) -> PathBuf {
+        self.tmp_dir().join(format!("{what},{},{}", self.me.host, self.me.process))
+    }
+
+    /// Takes something away and deletes it; `false` if someone else moved it first. The rename comes
+    /// first, so that a job is never published half deleted.
+    pub(super) fn withdraw(&self, path: &Path) -> Result<bool> {
+        let trash = self.draft_path(&format!("trash.{}", self.new_token()));
+        let won = self.move_to(path, &trash)?;
+        // Synced, or a power cut could undo the rename and keep the deletions.
+        if won && self.sync(&self.tmp_dir()).is_ok() {
+            let _ = self.remove_tree(&trash);
+        }
+        Ok(won)
+    }
+
+    /// Clears the drafts of dead writers, and old ones from other hosts.
+    pub fn clear_debris(&self) -> Result<()> {
+        let mut now = None;
+        for name in self.list(&self.tmp_dir())? {
+            let path = self.tmp_dir().join(&name);
+            let abandoned = match draft_owner(&name).map(|owner| self.liveness(&owner)) {
+                Some(Liveness::Alive) => false,
+                Some(Liveness::Dead | Liveness::Rebooted) => true,
+                Some(Liveness::Remote) | None => {
+                    let now = *now.get_or_insert_with(|| self.server_time());
+                    let age = self.status(&path)?.and_then(|status| now.duration_since(status.modified).ok());
+                    age.is_some_and(|age| age > ABANDONED_AFTER)
+                }
+            };
+            if abandoned {
+                self.withdraw(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! The seam between the spool's protocol and the machine: each method is one step that can fail,
+//! be lost in a power cut, or be overtaken by another process. Tests put a simulation behind it.
+
+use std::any::Any;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use nix::fcntl::AT_FDCWD;
+use nix::libc;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
+
+use crate::os::{self, Actor, Liveness};
+
+/// No file that the spool reads whole is larger.
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// By the file server's clock.
+    pub modified: SystemTime,
+    pub is_dir: bool,
+    /// For a directory on most file systems, two more than its subdirectories.
+    pub links: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    Cached,
+    /// The data is on the disk when the call returns. The file's name may not be.
+    Synced,
+}
+
+pub trait Disk: Send + Sync {
+    fn make_dir(&self, path: &Path) -> io::Result<()>;
+    /// Adds to the end of a file, creating it if need be.
+    fn append(&self, path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()>;
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
+    /// The names in a directory, fresh from the server.
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+    fn status(&self, path: &Path) -> io::Result<Status>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// Makes a file's data, or a directory's names, durable.
+    fn sync(&self, path: &Path) -> io::Result<()>;
+    /// Makes the whole file system that holds `path` durable.
+    fn sync_everything(&self, path: &Path) -> io::Result<()>;
+    /// Sets a file's time to the server's present.
+    fn touch(&self, path: &Path) -> io::Result<()>;
+    /// Drops what this client has cached about a file, or about the names in a directory.
+    fn refresh(&self, path: &Path) -> io::Result<()>;
+    /// The lock, held until the value is dropped; `None` if someone else has it.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any>>>;
+
+    fn now(&self) -> Timestamp;
+    fn uptime(&self) -> Duration;
+    fn pause(&self, duration: Duration);
+    fn random(&self) -> u64;
+    fn liveness(&self, me: &Actor, other: &Actor) -> Liveness;
+}
+
+pub struct RealDisk;
+
+/// NFS reports ESTALE for a file that another client replaced. A new look-up finds its successor.
+fn despite_stale<T>(mut step: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..4 {
+        match step() {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => {}
+            other => return other,
+        }
+    }
+    step()
+}
+
+/// Options under which a stray FIFO in the spool cannot block anyone.
+fn options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.custom_flags(libc::O_NONBLOCK).mode(0o600);
+    options
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    despite_stale(|| options().read(true).open(path))
+}
+
+impl Disk for RealDisk {
+    fn make_dir(&self, path: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(path)
+    }
+
+    fn append(&self, path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
+        let mut file = despite_stale(|| options().append(true).create(true).open(path))?;
+        file.write_all(bytes)?;
+        if durability == Durability::Synced {
+            file.sync_all()?;
+        }
+        // NFS reports a full disk or quota only at close.
+        Ok(nix::unistd::close(file)?)
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        despite_stale(|| {
+            let mut bytes = Vec::with_capacity(4096);
+            options().read(true).open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        })
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| {
+            Ok(entry?.file_name().into_string().unwrap_or_else(|raw| raw.to_string_lossy().into_owned()))
+        };
+        despite_stale(|| fs::read_dir(path)?.map(name).collect())
+    }
+
+    fn status(&self, path: &Path) -> io::Result<Status> {
+        let metadata = despite_stale(|| fs::symlink_metadata(path))?;
+        Ok(Status { modified: metadata.modified()?, is_dir: metadata.is_dir(), links: metadata.nlink() })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        match open(path)?.sync_all() {
+            // Some file systems keep directories in step by themselves and refuse the request.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            other => other,
+        }
+    }
+
+    fn sync_everything(&self, path: &Path) -> io::Result<()> {
+        Ok(nix::unistd::syncfs(open(path)?)?)
+    }
+
+    fn touch(&self, path: &Path) -> io::Result<()> {
+        let now = TimeSpec::UTIME_NOW;
+        despite_stale(|| Ok(utimensat(AT_FDCWD, path, &now, &now, UtimensatFlags::NoFollowSymlink)?))
+    }
+
+    fn refresh(&self, path: &Path) -> io::Result<()> {
+        // Opening makes an NFS client ask the server; a stat or a lock does not.
+        open(path).map(drop)
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any>>> {
+        // NFS locks only a regular file that is open for writing.
+        let file = despite_stale(|| options().read(true).write(true).create(true).truncate(false).open(path))?;
+        match fs2::FileExt::try_lock_exclusive(&file) {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn uptime(&self) -> Duration {
+        os::uptime()
+    }
+
+    fn pause(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn liveness(&self, me: &Actor, other: &Actor) -> Liveness {
+        me.liveness_of(other)
+    }
+}

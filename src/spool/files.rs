@@ -1,0 +1,126 @@
+//! File operations that give true answers on NFS too. All of the spool's NFS workarounds are here.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::disk::{Durability, Status};
+use super::error::{At, Optional};
+use super::{Result, Spool, SpoolError};
+
+impl Spool {
+    /// An NFS client trusts a cached name, or its absence, for up to a minute.
+    fn refresh_parent(&self, path: &Path) -> Result<()> {
+        match path.parent() {
+            Some(parent) if self.network => self.disk.refresh(parent).at("open", parent),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.refresh_parent(path)?;
+        self.disk.read(path).at("read", path)
+    }
+
+    pub(super) fn read_json<T: DeserializeOwned>(&self, path: &Path) -> Result<T> {
+        serde_json::from_slice(&self.read(path)?).map_err(|fault| SpoolError::damaged(path, fault))
+    }
+
+    /// `None` if nothing has that name.
+    pub(super) fn status(&self, path: &Path) -> Result<Option<Status>> {
+        self.refresh_parent(path).and_then(|()| self.disk.status(path).at("examine", path)).optional()
+    }
+
+    /// Like `status`, with a time that is not from the client's attribute cache.
+    pub(super) fn fresh_status(&self, path: &Path) -> Result<Option<Status>> {
+        if self.network {
+            self.refresh_parent(path).and_then(|()| self.disk.refresh(path).at("open", path)).optional()?;
+        }
+        self.disk.status(path).at("examine", path).optional()
+    }
+
+    pub(super) fn exists(&self, path: &Path) -> Result<bool> {
+        Ok(self.status(path)?.is_some())
+    }
+
+    /// Leaves out dot files, which NFS clients and file managers make.
+    pub(super) fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        let mut names = self.disk.list(dir).at("list", dir)?;
+        names.retain(|name| !name.starts_with('.'));
+        Ok(names)
+    }
+
+    /// For a directory that may have been removed since its name was read, or be a stray file.
+    pub(super) fn list_if_there(&self, dir: &Path) -> Result<Vec<String>> {
+        use ErrorKind::{NotADirectory, NotFound};
+        match self.list(dir) {
+            Err(error) if matches!(error.io_kind(), Some(NotFound | NotADirectory)) => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
+    pub(super) fn ensure_dir(&self, path: &Path) -> Result<()> {
+        match self.disk.make_dir(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            other => other.at("create", path),
+        }
+    }
+
+    pub(super) fn append(&self, path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+        self.disk.append(path, bytes, durability).at("write", path)
+    }
+
+    pub(super) fn sync(&self, path: &Path) -> Result<()> {
+        self.disk.sync(path).at("sync", path)
+    }
+
+    /// Renames to a name that only this caller uses. `false` means that `from` was gone, or the
+    /// directory of `to`: usually another mover won.
+    ///
+    /// On NFS a rename that happened can report failure, so after an error the name decides.
+    pub(super) fn move_to(&self, from: &Path, to: &Path) -> Result<bool> {
+        let Err(error) = self.disk.rename(from, to) else { return Ok(true) };
+        let missing = error.kind() == ErrorKind::NotFound;
+        if (self.network || !missing) && self.exists(to)? {
+            return Ok(true);
+        }
+        if missing { Ok(false) } else { Err(error).at("move", from) }
+    }
+
+    /// Replaces a small file in one step, so that a reader sees the old content or the new.
+    pub(super) fn replace(&self, path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+        let draft = self.draft_path(&self.new_token().to_string());
+        let written = self.append(&draft, bytes, durability).and_then(|()| match self.disk.rename(&draft, path) {
+            Err(_) if self.read(path).is_ok_and(|found| found == bytes) => Ok(()),
+            other => other.at("write", path),
+        });
+        if written.is_err() {
+            let _ = self.disk.remove_file(&draft);
+        }
+        written
+    }
+
+    pub(super) fn remove_file(&self, path: &Path) -> Result<()> {
+        self.disk.remove_file(path).at("remove", path).optional().map(drop)
+    }
+
+    /// Removes a file or a whole directory, following no link.
+    pub(super) fn remove_tree(&self, path: &Path) -> Result<()> {
+        if !self.status(path)?.is_some_and(|status| status.is_dir) {
+            return self.remove_file(path);
+        }
+        for name in self.disk.list(path).at("list", path).optional()?.unwrap_or_default() {
+            self.remove_tree(&path.join(name))?;
+        }
+        self.disk.remove_dir(path).at("remove", path).optional().map(drop)
+    }
+}
+
+/// One line of JSON.
+pub(super) fn json_line(value: &impl Serialize, path: &Path) -> Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value).map_err(std::io::Error::other).at("encode", path)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,239 @@
+//! `hosts/HOST/`: the host's lock, capacity, workers and heartbeats.
+//!
+//! Everything here can be rebuilt, so none of it is synced and a damaged file counts as absent.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::disk::Durability;
+use super::error::{At, Optional};
+use super::files::json_line;
+use super::{Claim, Result, Spool, SpoolError};
+use crate::job::{Capacity, JobId};
+use crate::os::{Actor, Host, Instance, Liveness, Process};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const CAPACITY_FILE: &str = "capacity.json";
+const PASSES_FILE: &str = "passes.json";
+const WORKER_PREFIX: &str = "worker.";
+const BEAT_PREFIX: &str = "beat.";
+/// Listings call a host silent after this, or after half a claim's lease if that is shorter.
+const SILENT_AFTER: Duration = Duration::from_secs(60);
+
+/// What a worker says of itself while it runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerInfo {
+    pub limits: Capacity,
+    /// It touches its file at least this often, which is how other hosts see that it lives.
+    pub check_in_seconds: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct HostReport {
+    pub host: Host,
+    /// As stored or detected, whatever the flags of its workers say.
+    pub capacity: Option<Capacity>,
+    pub workers: Vec<(Process, WorkerInfo)>,
+    pub last_seen_ago: Option<Duration>,
+}
+
+/// While it is held, no other process on this host claims a job to run.
+pub struct HostLock {
+    _file: Box<dyn Any>,
+}
+
+impl Spool {
+    fn hosts_dir(&self) -> PathBuf {
+        self.root.join("hosts")
+    }
+
+    fn host_dir(&self, host: &Host) -> PathBuf {
+        self.hosts_dir().join(host.to_string())
+    }
+
+    fn own_file(&self, name: &str) -> PathBuf {
+        self.host_dir(&self.me.host).join(name)
+    }
+
+    fn beat_path(&self, host: &Host, instance: Instance) -> PathBuf {
+        self.host_dir(host).join(format!("{BEAT_PREFIX}{instance}"))
+    }
+
+    fn registration_path(&self) -> PathBuf {
+        self.own_file(&format!("{WORKER_PREFIX}{}", self.me.process))
+    }
+
+    /// Runs `step`, and again after making this host's directory if that was missing.
+    fn in_own_dir<T>(&self, step: impl Fn() -> Result<T>) -> Result<T> {
+        match step() {
+            Err(error) if error.is_not_found() => {
+                self.ensure_dir(&self.hosts_dir())?;
+                self.ensure_dir(&self.host_dir(&self.me.host))?;
+                step()
+            }
+            other => other,
+        }
+    }
+
+    pub fn liveness(&self, other: &Actor) -> Liveness {
+        self.disk.liveness(&self.me, other)
+    }
+
+    /// Polls rather than blocks: NFS 4.0 hands a lock over up to 30 seconds late.
+    pub fn lock_host(&self) -> Result<HostLock> {
+        let path = self.own_file("lock");
+        let deadline = self.disk.uptime() + LOCK_PATIENCE;
+        let mut pause = Duration::from_micros(100);
+        loop {
+            if let Some(file) = self.in_own_dir(|| self.disk.try_lock(&path).at("lock", &path))? {
+                return Ok(HostLock { _file: file });
+            }
+            if self.disk.uptime() > deadline {
+                return Err(SpoolError::LockBusy { path });
+            }
+            self.disk.pause(pause);
+            pause = (pause * 2).min(Duration::from_millis(20));
+        }
+    }
+
+    fn store(&self, path: &Path, value: &impl Serialize) -> Result<()> {
+        let line = json_line(value, path)?;
+        self.in_own_dir(|| self.replace(path, &line, Durability::Cached))
+    }
+
+    pub fn store_capacity(&self, capacity: &Capacity) -> Result<()> {
+        let path = self.own_file(CAPACITY_FILE);
+        if self.read_json::<Capacity>(&path).is_ok_and(|stored| stored == *capacity) {
+            return Ok(());
+        }
+        self.store(&path, capacity)
+    }
+
+    /// How often each job that waits for room on this host has been passed. Hold the host's lock.
+    pub fn passes(&self) -> Vec<(JobId, u32)> {
+        self.read_json(&self.own_file(PASSES_FILE)).unwrap_or_default()
+    }
+
+    pub fn store_passes(&self, passes: &[(JobId, u32)]) -> Result<()> {
+        self.store(&self.own_file(PASSES_FILE), &passes)
+    }
+
+    /// Announces this process as a live worker, or renews the announcement.
+    pub fn check_in(&self, info: &WorkerInfo) -> Result<()> {
+        let path = self.registration_path();
+        if self.read_json::<WorkerInfo>(&path).is_ok_and(|stored| stored == *info) {
+            self.disk.touch(&path).at("touch", &path)?;
+        } else {
+            self.store(&path, info)?;
+        }
+        self.beat()
+    }
+
+    pub fn check_out(&self) -> Result<()> {
+        self.remove_file(&self.registration_path())
+    }
+
+    /// Shows other hosts that this one lives. It needs no free space once the file exists.
+    pub fn beat(&self) -> Result<()> {
+        let path = self.beat_path(&self.me.host, self.me.process.instance);
+        match self.disk.touch(&path).at("touch", &path).optional()? {
+            Some(()) => Ok(()),
+            None => self.in_own_dir(|| self.append(&path, b"", Durability::Cached)),
+        }
+    }
+
+    /// The last beat from where `owner` runs. Only its changes mean anything, not its value.
+    pub fn last_beat(&self, owner: &Actor) -> Result<Option<SystemTime>> {
+        if self.network && !self.exists(&self.host_dir(&owner.host))? {
+            return Ok(None);
+        }
+        Ok(self.fresh_status(&self.beat_path(&owner.host, owner.process.instance))?.map(|status| status.modified))
+    }
+
+    /// The present by the clock that stamps the spool's files, which need not be this host's.
+    pub fn server_time(&self) -> SystemTime {
+        let dir = self.tmp_dir();
+        let touched = self.network && self.disk.touch(&dir).is_ok();
+        let stamped = touched.then(|| self.disk.status(&dir).ok()).flatten();
+        stamped.map_or_else(|| self.disk.now().try_into().unwrap_or(SystemTime::UNIX_EPOCH), |status| status.modified)
+    }
+
+    /// For how long the host of a claim has been silent, if that is worth a warning.
+    pub fn silence(&self, claim: &Claim) -> Result<Option<Duration>> {
+        let claimed = self.status(&self.claim_dir(claim))?.map(|status| status.modified);
+        let Some(heard) = claimed.map(|_| self.last_beat(&claim.owner)).transpose()?.flatten().max(claimed) else {
+            return Ok(None);
+        };
+        let silence = self.server_time().duration_since(heard).unwrap_or_default();
+        Ok((silence > SILENT_AFTER.min(claim.lease / 2)).then_some(silence))
+    }
+
+    pub fn hosts(&self) -> Result<Vec<Host>> {
+        let mut hosts: Vec<Host> =
+            self.list_if_there(&self.hosts_dir())?.iter().filter_map(|name| Host::parse(name)).collect();
+        hosts.sort();
+        Ok(hosts)
+    }
+
+    pub fn live_workers(&self, host: &Host) -> Result<Vec<(Process, WorkerInfo)>> {
+        let dir = self.host_dir(host);
+        let mut workers = Vec::new();
+        for name in self.list_if_there(&dir)? {
+            let Some(process) = name.strip_prefix(WORKER_PREFIX).and_then(Process::parse) else { continue };
+            let path = dir.join(name);
+            let Ok(info) = self.read_json::<WorkerInfo>(&path) else { continue };
+            let alive = match self.liveness(&Actor { host: host.clone(), process }) {
+                Liveness::Remote => self.age(&path)?.is_some_and(|age| age.as_secs() / 3 <= info.check_in_seconds),
+                liveness => liveness == Liveness::Alive,
+            };
+            workers.extend(alive.then_some((process, info)));
+        }
+        Ok(workers)
+    }
+
+    fn age(&self, path: &Path) -> Result<Option<Duration>> {
+        let status = self.fresh_status(path)?;
+        Ok(status.map(|status| self.server_time().duration_since(status.modified).unwrap_or_default()))
+    }
+
+    pub fn host_report(&self, host: &Host) -> Result<HostReport> {
+        let dir = self.host_dir(host);
+        let beats = self.list_if_there(&dir)?.into_iter().filter(|name| name.starts_with(BEAT_PREFIX));
+        let ages: Vec<Option<Duration>> = beats.map(|name| self.age(&dir.join(name))).collect::<Result<_>>()?;
+        Ok(HostReport {
+            host: host.clone(),
+            capacity: self.read_json(&dir.join(CAPACITY_FILE)).ok(),
+            workers: self.live_workers(host)?,
+            last_seen_ago: ages.into_iter().flatten().min(),
+        })
+    }
+
+    /// Removes what dead workers and earlier boots left in this host's directory.
+    pub fn tidy_own_host(&self) -> Result<()> {
+        let dir = self.host_dir(&self.me.host);
+        let this_boot = format!("{BEAT_PREFIX}{:08x}.", self.me.process.instance.boot);
+        for name in self.list_if_there(&dir)? {
+            let worker = name.strip_prefix(WORKER_PREFIX).and_then(Process::parse);
+            let liveness = worker.map(|process| self.liveness(&Actor { host: self.me.host.clone(), process }));
+            let old_beat = name.starts_with(BEAT_PREFIX) && !name.starts_with(&this_boot);
+            if old_beat || matches!(liveness, Some(Liveness::Dead | Liveness::Rebooted)) {
+                self.remove_file(&dir.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a line to this host's `workers.log`, for background workers, which have no terminal.
+    pub fn log(&self, line: &str) {
+        let line = format!("{:.0} worker {}: {line}\n", self.disk.now(), self.me.process.pid);
+        let _ = self.append(&self.own_file("workers.log"), line.as_bytes(), Durability::Cached);
+    }
+
+    /// Forgets a retired host. One that comes back announces itself again.
+    pub fn forget_host(&self, host: &Host) -> Result<()> {
+        self.withdraw(&self.host_dir(host)).map(drop)
+    }
+}

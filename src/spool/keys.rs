@@ -1,0 +1,142 @@
+//! One unfinished job per output file, also when several hosts scan one folder at once.
+//!
+//! A key is a directory `keys/HASH/` that holds one empty file, named after its job. Renaming a
+//! directory replaces only an empty one, so one contender wins. Releasing removes that job's file
+//! and no other, so a slow process cannot free a key that has changed hands since it looked.
+
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::debris::draft_owner;
+use super::disk::Durability;
+use super::error::At;
+use super::{Entry, Result, Spool, SpoolError};
+use crate::job::{Digest, JobId, Spec};
+use crate::os::Liveness;
+
+const MAX_KEY_TRIES: u32 = 64;
+
+/// What is known of the job that a key names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holder {
+    /// Its submitter is still deciding whether to publish it.
+    Submitting,
+    Unfinished,
+    /// It finished, or was never published: a crash left the key behind.
+    Over,
+}
+
+fn key_for(output: &Path) -> Digest {
+    Digest::of(output.as_os_str().as_bytes())
+}
+
+pub(super) fn key_of(spec: &Spec) -> Option<Digest> {
+    spec.task.as_ref().map(|task| key_for(&task.output))
+}
+
+impl Spool {
+    fn keys_dir(&self) -> PathBuf {
+        self.root.join("keys")
+    }
+
+    fn key_dir(&self, key: Digest) -> PathBuf {
+        self.keys_dir().join(key.to_string())
+    }
+
+    /// For each of these canonical outputs, the unfinished job that stands for it.
+    pub fn unfinished_for<'a>(&self, outputs: impl Iterator<Item = &'a Path>) -> Result<Vec<Option<Entry>>> {
+        let names = self.list_if_there(&self.keys_dir())?;
+        let taken: HashSet<Digest> = names.iter().filter_map(|name| name.parse().ok()).collect();
+        let holder = |key| if taken.contains(&key) { self.key_holder(key) } else { Ok(None) };
+        let holders: Vec<Option<JobId>> = outputs.map(key_for).map(holder).collect::<Result<_>>()?;
+        let mut found = self.locate(&holders.iter().flatten().copied().collect::<Vec<_>>())?;
+        found.retain(|_, entry| !entry.is_finished());
+        Ok(holders.iter().map(|holder| found.get(holder.as_ref()?).cloned()).collect())
+    }
+
+    fn key_holder(&self, key: Digest) -> Result<Option<JobId>> {
+        let dir = self.key_dir(key);
+        if self.network && !self.exists(&dir)? {
+            return Ok(None);
+        }
+        Ok(self.list_if_there(&dir)?.iter().find_map(|name| name.parse().ok()))
+    }
+
+    /// Tries to take `key` for the job `id`, whose draft must be in `tmp/`. Returns the holder.
+    pub(super) fn take_key(&self, key: Digest, id: JobId) -> Result<JobId> {
+        let dir = self.key_dir(key);
+        if let Some(holder) = self.key_holder(key)? {
+            return Ok(holder);
+        }
+        let draft = self.draft_path(&format!("{id}.key"));
+        self.ensure_dir(&draft)?;
+        self.append(&draft.join(id.to_string()), b"", Durability::Cached)?;
+        for _ in 0..MAX_KEY_TRIES {
+            let Err(error) = self.disk.rename(&draft, &dir) else { return Ok(id) };
+            if let Some(holder) = self.key_holder(key)? {
+                self.remove_tree(&draft)?;
+                return Ok(holder);
+            }
+            match error.kind() {
+                ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists => self.clear_strays(&dir)?,
+                ErrorKind::NotADirectory => self.remove_file(&dir)?,
+                _ => return Err(error).at("create", &dir),
+            }
+        }
+        Err(SpoolError::damaged(&dir, "it can be neither taken nor cleared"))
+    }
+
+    fn clear_strays(&self, dir: &Path) -> Result<()> {
+        let names = self.disk.list(dir).unwrap_or_default();
+        names
+            .iter()
+            .filter(|name| name.parse::<JobId>().is_err())
+            .try_for_each(|name| self.remove_tree(&dir.join(name)))
+    }
+
+    /// Without this, a power cut could keep a job and lose the key that keeps out its twin.
+    pub(super) fn sync_keys(&self, keys: &[Digest], in_bulk: bool) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        if in_bulk && !self.network {
+            return self.disk.sync_everything(&self.root).at("sync", &self.root);
+        }
+        keys.iter().try_for_each(|key| self.sync(&self.key_dir(*key)))?;
+        self.sync(&self.keys_dir())
+    }
+
+    pub(super) fn release_key(&self, key: Digest, holder: JobId) -> Result<()> {
+        let dir = self.key_dir(key);
+        self.remove_file(&dir.join(holder.to_string()))?;
+        // Fails if the next job has the key already.
+        let _ = self.disk.remove_dir(&dir);
+        Ok(())
+    }
+
+    /// Withdraws a holder's draft if its submitter is dead, or in any case when `out_of_patience`.
+    pub(super) fn judge_holders(&self, holders: &[JobId], out_of_patience: bool) -> Result<Vec<Holder>> {
+        if holders.is_empty() {
+            return Ok(Vec::new());
+        }
+        // `tmp/` first: jobs move from there to where `locate` looks, never the other way.
+        let names = self.list(&self.tmp_dir())?;
+        let drafts: HashMap<JobId, &String> =
+            names.iter().filter_map(|name| Some((name.split(',').next()?.parse().ok()?, name))).collect();
+        let published: Vec<JobId> = holders.iter().copied().filter(|id| !drafts.contains_key(id)).collect();
+        let found = self.locate(&published)?;
+        let judge = |id: &JobId| match (drafts.get(id), found.get(id)) {
+            (Some(name), _) => {
+                let liveness = draft_owner(name).map(|owner| self.liveness(&owner));
+                let abandoned = out_of_patience || matches!(liveness, Some(Liveness::Dead | Liveness::Rebooted));
+                let withdrawn = abandoned && self.withdraw(&self.tmp_dir().join(name))?;
+                Ok(if withdrawn { Holder::Over } else { Holder::Submitting })
+            }
+            (None, Some(entry)) if !entry.is_finished() => Ok(Holder::Unfinished),
+            (None, _) => Ok(Holder::Over),
+        };
+        holders.iter().map(judge).collect()
+    }
+}

@@ -1,0 +1,184 @@
+//! The spool: the only code that knows its paths or moves a job. `docs/spool.md` is its contract.
+//!
+//! A job is a directory, and whoever renames it into `cur/` owns it. Every destination is unique to
+//! the mover, and losing a race is an ordinary result, returned as a value.
+
+mod buckets;
+mod check;
+mod claim;
+mod debris;
+mod disk;
+mod error;
+mod files;
+mod hosts;
+mod keys;
+mod names;
+mod read;
+mod recover;
+mod submit;
+mod track;
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+pub use claim::{Begin, Runnable};
+use disk::{Disk, Durability, RealDisk};
+use error::{At, Optional};
+pub use error::{Result, SpoolError};
+pub use hosts::{HostReport, WorkerInfo};
+pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
+pub use read::{Entry, Job};
+pub use recover::{Cancellation, Recovered};
+pub use submit::{Admission, Batch};
+pub use track::Tracker;
+
+use crate::job::Token;
+use crate::os::{self, Actor};
+
+const FORMAT_VERSION: u32 = 1;
+const FORMAT_FILE: &str = "FORMAT";
+const FOLDERS: [&str; 7] = ["tmp", "new", "cur", "done", "failed", "hosts", "keys"];
+/// Made only when something has to be set aside.
+const DAMAGED_FOLDER: &str = "damaged";
+
+const SPEC_FILE: &str = "job.json";
+const SCRIPT_FILE: &str = "job.btq";
+const LAUNCH_FILE: &str = "launch";
+const CANCEL_FILE: &str = "cancel";
+
+/// One process's handle on a spool.
+#[derive(Clone)]
+pub struct Spool {
+    root: PathBuf,
+    disk: Arc<dyn Disk>,
+    me: Actor,
+    network: bool,
+}
+
+impl Spool {
+    /// Opens the spool at `root`, making it on first use.
+    pub fn open(root: &Path, me: Actor) -> Result<Self> {
+        let mut spool = Self::at(root, me)?;
+        if spool.format()?.is_none() {
+            spool.create()?;
+            // The folder may have been there already, open to others.
+            fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at("protect", root)?;
+            spool.network = os::network_file_system(root).is_some();
+        }
+        Ok(spool)
+    }
+
+    /// Opens the spool if there is one, and writes nothing.
+    pub fn open_existing(root: &Path, me: Actor) -> Result<Option<Self>> {
+        let spool = Self::at(root, me)?;
+        Ok(spool.format()?.map(|_| spool))
+    }
+
+    fn at(root: &Path, me: Actor) -> Result<Self> {
+        let root = std::path::absolute(root).at("find", root)?;
+        Ok(Self { network: os::network_file_system(&root).is_some(), root, disk: Arc::new(RealDisk), me })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn me(&self) -> &Actor {
+        &self.me
+    }
+
+    pub fn is_on_network(&self) -> bool {
+        self.network
+    }
+
+    /// Whether the whole spool is gone for good. One on a network may only be unmounted.
+    pub fn is_deleted(&self) -> bool {
+        !self.network && self.exists(&self.root).is_ok_and(|exists| !exists)
+    }
+
+    /// The uid that owns the spool, if it is not this process's. Jobs run as whoever runs the worker.
+    pub fn foreign_owner(&self) -> Result<Option<u32>> {
+        const SQUASHED: [u32; 2] = [65_534, u32::MAX - 1];
+        let owner = fs::metadata(&self.root).at("examine", &self.root)?.uid();
+        let mine = owner == nix::unistd::geteuid().as_raw() || self.network && SQUASHED.contains(&owner);
+        Ok((!mine).then_some(owner))
+    }
+
+    /// Every job that enters the queue, and every claim that ends, is renamed out of one of these.
+    pub fn busy_dirs(&self) -> [PathBuf; 2] {
+        [self.tmp_dir(), self.cur_dir()]
+    }
+
+    /// `None` if the spool is not made yet; `Some(false)` if its format file is damaged, which must
+    /// not stop the queue.
+    fn format(&self) -> Result<Option<bool>> {
+        let Some(bytes) = self.read(&self.root.join(FORMAT_FILE)).optional()? else { return Ok(None) };
+        match String::from_utf8_lossy(&bytes).trim().parse::<u32>() {
+            Ok(found) if found > FORMAT_VERSION => Err(SpoolError::NewerFormat { root: self.root.clone(), found }),
+            version => Ok(Some(version == Ok(FORMAT_VERSION))),
+        }
+    }
+
+    /// Safe to run in any number of processes at once, and again after a crash.
+    fn create(&self) -> Result<()> {
+        let names = self.list_if_there(&self.root)?;
+        let was_spool = FOLDERS.iter().all(|folder| names.iter().any(|name| name == folder));
+        if !was_spool && !names.iter().all(|name| is_root_name(name)) {
+            return Err(SpoolError::NotASpool { root: self.root.clone() });
+        }
+        self.ensure_dirs(&self.root)?;
+        self.restore_folders()?;
+        // Whoever sees the format file relies on the whole path to the spool surviving a power cut.
+        for ancestor in self.root.ancestors().skip(1) {
+            use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+            match self.sync(ancestor) {
+                Err(error) if matches!(error.io_kind(), Some(PermissionDenied | ReadOnlyFilesystem)) => {}
+                other => other?,
+            }
+        }
+        self.write_format()
+    }
+
+    fn write_format(&self) -> Result<()> {
+        self.replace(&self.root.join(FORMAT_FILE), format!("{FORMAT_VERSION}\n").as_bytes(), Durability::Synced)?;
+        self.sync(&self.root)
+    }
+
+    /// Makes any of the top folders that is missing.
+    pub fn restore_folders(&self) -> Result<()> {
+        FOLDERS.iter().try_for_each(|folder| self.ensure_dir(&self.root.join(folder)))?;
+        self.sync(&self.root)
+    }
+
+    fn ensure_dirs(&self, path: &Path) -> Result<()> {
+        match (self.ensure_dir(path), path.parent()) {
+            (Err(error), Some(parent)) if error.is_not_found() => {
+                self.ensure_dirs(parent)?;
+                self.ensure_dir(path)
+            }
+            (result, _) => result,
+        }
+    }
+
+    fn new_token(&self) -> Token {
+        Token::from_random(self.disk.random())
+    }
+
+    fn tmp_dir(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
+    fn cur_dir(&self) -> PathBuf {
+        self.root.join("cur")
+    }
+
+    fn claim_dir(&self, claim: &Claim) -> PathBuf {
+        self.cur_dir().join(claim.to_string())
+    }
+}
+
+fn is_root_name(name: &str) -> bool {
+    FOLDERS.contains(&name) || [FORMAT_FILE, DAMAGED_FOLDER, "lost+found"].contains(&name)
+}

@@ -1,0 +1,289 @@
+//! Directory names, which carry all that a scan needs so that scheduling opens no file.
+//!
+//! A name is a few fixed fields and then tagged ones, separated by commas. A name counts only if it
+//! is spelled exactly as this module would write it; anything else is foreign.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::job::{Digest, GpuSet, JobId, Resources, Token};
+use crate::os::{Actor, Host, Process};
+
+/// What a job carries from name to name while it is unfinished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub id: JobId,
+    /// Microseconds since 1970 at submit, plus the job's place in its batch.
+    pub order: u64,
+    pub priority: i32,
+    pub needs: Resources,
+    /// The one host that may run it: see [`host_tag`].
+    pub only_on: Option<u32>,
+    /// Attempts that have started and are over.
+    pub attempts: u32,
+}
+
+/// A hash stands for a host in tickets, since a claim's name has no room for a second host name.
+pub fn host_tag(host: &str) -> u32 {
+    Digest::of(host.as_bytes()).short()
+}
+
+impl Ticket {
+    pub fn may_run_on(&self, host: &Host) -> bool {
+        self.only_on.is_none_or(|tag| tag == host_tag(host.name()) || tag == host_tag(&host.to_string()))
+    }
+
+    fn write_tags(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, ",c{}", self.needs.cores)?;
+        tag_unless_default(f, 'm', self.needs.memory_mb)?;
+        tag_unless_default(f, 'g', self.needs.gpus)?;
+        tag_unless_default(f, 'p', self.priority)?;
+        tag_unless_default(f, 'a', self.attempts)?;
+        self.only_on.map_or(Ok(()), |tag| write!(f, ",h{tag}"))
+    }
+
+    fn from_tags(id: JobId, order: &str, tags: &Tags) -> Option<Self> {
+        Some(Self {
+            id,
+            order: u64::from_str_radix(order, 16).ok()?,
+            priority: tags.get('p').unwrap_or_default(),
+            needs: Resources {
+                cores: tags.get('c')?,
+                memory_mb: tags.get('m').unwrap_or_default(),
+                gpus: tags.get('g').unwrap_or_default(),
+            },
+            only_on: tags.get('h'),
+            attempts: tags.get('a').unwrap_or_default(),
+        })
+    }
+}
+
+/// `new/BUCKET/ORDER,ID,TAGS`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub bucket: Bucket,
+    pub ticket: Ticket,
+    /// The token of whoever put the job back into the queue.
+    pub requeued_by: Option<Token>,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:014x},{}", self.ticket.order, self.ticket.id)?;
+        self.ticket.write_tags(f)?;
+        self.requeued_by.map_or(Ok(()), |token| write!(f, ",t{token}"))
+    }
+}
+
+impl Waiting {
+    pub(super) fn parse(bucket: Bucket, name: &str) -> Option<Self> {
+        let ([order, id], tags) = split(name)?;
+        let ticket = Ticket::from_tags(id.parse().ok()?, order, &tags)?;
+        spelled_as(Self { bucket, ticket, requeued_by: tags.get('t') }, name)
+    }
+}
+
+/// Why a job is held in `cur/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To run it. Only this purpose uses the host's resources.
+    Run { gpu_ids: GpuSet },
+    /// To settle what the lost attempt with this token left.
+    Recover { lost: Token },
+    /// To cancel it before it starts.
+    Cancel,
+}
+
+/// `cur/ID,HOST,TOKEN,PURPOSE,PROCESS,ORDER,TAGS`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub ticket: Ticket,
+    pub token: Token,
+    pub purpose: Purpose,
+    /// For a run, the supervisor.
+    pub owner: Actor,
+    /// How long the owner's heartbeat may stand still before another host takes the job.
+    pub lease: Duration,
+    /// How often the owner has had to prove that it still holds the job.
+    pub renewals: u32,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{},{},{},", self.ticket.id, self.owner.host, self.token)?;
+        match self.purpose {
+            Purpose::Run { gpu_ids } => write!(f, "run.{:x}", gpu_ids.0)?,
+            Purpose::Recover { lost } => write!(f, "recover.{lost}")?,
+            Purpose::Cancel => f.write_str("cancel")?,
+        }
+        write!(f, ",{},{:014x},l{}", self.owner.process, self.ticket.order, self.lease.as_secs())?;
+        self.ticket.write_tags(f)?;
+        tag_unless_default(f, 'r', self.renewals)
+    }
+}
+
+impl Claim {
+    pub fn parse(name: &str) -> Option<Self> {
+        let ([id, host, token, purpose, process, order], tags) = split(name)?;
+        let purpose = match purpose.split_once('.') {
+            Some(("run", mask)) => Purpose::Run { gpu_ids: GpuSet(u64::from_str_radix(mask, 16).ok()?) },
+            Some(("recover", lost)) => Purpose::Recover { lost: lost.parse().ok()? },
+            _ => Purpose::Cancel,
+        };
+        let claim = Self {
+            ticket: Ticket::from_tags(id.parse().ok()?, order, &tags)?,
+            token: token.parse().ok()?,
+            purpose,
+            owner: Actor { host: Host::parse(host)?, process: Process::parse(process)? },
+            lease: Duration::from_secs(tags.get::<u32>('l')?.into()),
+            renewals: tags.get('r').unwrap_or_default(),
+        };
+        spelled_as(claim, name)
+    }
+
+    /// The GPUs that the job was given, if this claim is for running it.
+    pub fn running_on(&self) -> Option<GpuSet> {
+        match self.purpose {
+            Purpose::Run { gpu_ids } => Some(gpu_ids),
+            _ => None,
+        }
+    }
+}
+
+/// `done/BUCKET/ORDER,ID,TOKEN`, and the same in `failed/`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finished {
+    pub bucket: Bucket,
+    /// Microseconds since 1970 at the job's end.
+    pub order: u64,
+    pub id: JobId,
+    /// Names the record that counts.
+    pub token: Token,
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:014x},{},{}", self.order, self.id, self.token)
+    }
+}
+
+impl Finished {
+    pub(super) fn parse(bucket: Bucket, name: &str) -> Option<Self> {
+        let ([order, id, token], _) = split(name)?;
+        let order = u64::from_str_radix(order, 16).ok()?;
+        spelled_as(Self { bucket, order, id: id.parse().ok()?, token: token.parse().ok()? }, name)
+    }
+}
+
+/// The three directories that are split into buckets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Area {
+    New,
+    Done,
+    Failed,
+}
+
+impl Area {
+    pub const HISTORY: [Self; 2] = [Self::Done, Self::Failed];
+
+    pub(super) fn dir_name(self) -> &'static str {
+        match self {
+            Self::New => "new",
+            Self::Done => "done",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// `NUMBER` or `NUMBER,pPRIORITY`. Buckets sort in queue order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Bucket {
+    pub area: Area,
+    pub priority: std::cmp::Reverse<i32>,
+    /// From 1, in the order they were filled. Bucket 0 of `new/` takes requeued jobs.
+    pub number: u64,
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:08}", self.number)?;
+        tag_unless_default(f, 'p', self.priority.0)
+    }
+}
+
+impl Bucket {
+    pub(super) fn new(area: Area, priority: i32, number: u64) -> Self {
+        Self { area, priority: std::cmp::Reverse(priority), number }
+    }
+
+    pub(super) fn parse(area: Area, name: &str) -> Option<Self> {
+        let ([number], tags) = split(name)?;
+        let number = number.parse().ok().filter(|number| *number < 1 << 60)?;
+        spelled_as(Self::new(area, tags.get('p').unwrap_or_default(), number), name)
+    }
+}
+
+struct Tags<'a>(&'a str);
+
+impl Tags<'_> {
+    fn get<T: std::str::FromStr>(&self, tag: char) -> Option<T> {
+        self.0.split(',').find_map(|field| field.strip_prefix(tag))?.parse().ok()
+    }
+}
+
+fn split<const FIXED: usize>(name: &str) -> Option<([&str; FIXED], Tags<'_>)> {
+    let mut fields = name.splitn(FIXED + 1, ',');
+    let mut fixed = [""; FIXED];
+    for slot in &mut fixed {
+        *slot = fields.next()?;
+    }
+    Some((fixed, Tags(fields.next().unwrap_or_default())))
+}
+
+fn tag_unless_default<T: Default + PartialEq + fmt::Display>(
+    f: &mut fmt::Formatter,
+    tag: char,
+    value: T,
+) -> fmt::Result {
+    if value == T::default() { Ok(()) } else { write!(f, ",{tag}{value}") }
+}
+
+fn spelled_as<T: fmt::Display>(value: T, name: &str) -> Option<T> {
+    (value.to_string() == name).then_some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLAIM: &str = "260823-170000_3fa9c2d1,node1@0badc0de,00000000beef,run.24,0000000a.f0000000.77.900,0659aa00000001,l600,c8,m4096,g2";
+
+    #[test]
+    fn a_claim_names_its_resources_and_owner() {
+        let claim = Claim::parse(CLAIM).unwrap();
+        assert_eq!(claim.ticket.needs.to_string(), "8 cores, 4096 MiB, 2 GPUs");
+        assert_eq!(claim.running_on().unwrap().to_string(), "2,5");
+        assert_eq!((claim.owner.host.name(), claim.owner.process.pid), ("node1", 77));
+    }
+
+    #[test]
+    fn any_other_spelling_is_foreign() {
+        for name in
+            [format!("{CLAIM}.bak"), format!("{CLAIM},z1"), CLAIM.replace("c8", "c08"), "".into(), ",,,,,,".into()]
+        {
+            assert_eq!(Claim::parse(&name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_longest_claim_fits_a_file_name() {
+        let mut claim = Claim::parse(CLAIM).unwrap();
+        claim.owner.host = Host::parse(&format!("{}@ffffffff", "h".repeat(64))).unwrap();
+        claim.owner.process = Process::parse("ffffffff.ffffffff.4194304.31536000000").unwrap();
+        claim.purpose = Purpose::Run { gpu_ids: GpuSet(u64::MAX) };
+        claim.ticket.needs = Resources { cores: 1_000_000, memory_mb: 1 << 40, gpus: "0.333".parse().unwrap() };
+        (claim.ticket.priority, claim.ticket.only_on, claim.ticket.attempts) = (-1_000_000, Some(u32::MAX), 9999);
+        (claim.lease, claim.renewals) = (Duration::from_secs(86_400 * 7), 9999);
+        assert!(claim.to_string().len() <= 255, "{} bytes", claim.to_string().len());
+    }
+}

@@ -1,0 +1,243 @@
+//! Reading the spool. Readers take no lock, so jobs move while they look, backwards too.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::claim::{describe_damage, is_damage, log_paths};
+use super::{Area, Bucket, Claim, Finished, Result, Spool, Ticket, Waiting};
+use crate::job::{Attempt, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Token};
+
+/// A job is taken to be gone only when this many whole searches in a row have missed it.
+const SEARCHES: u32 = 3;
+const MAX_READ_TRIES: u32 = 16;
+
+/// Where a job was seen, and what its name says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Waiting(Waiting),
+    Claimed(Claim),
+    Finished(Finished),
+}
+
+impl Entry {
+    pub fn id(&self) -> JobId {
+        match self {
+            Self::Waiting(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => ticket.id,
+            Self::Finished(finished) => finished.id,
+        }
+    }
+
+    pub fn ticket(&self) -> Option<&Ticket> {
+        match self {
+            Self::Waiting(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => Some(ticket),
+            Self::Finished(_) => None,
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self, Self::Finished(_))
+    }
+}
+
+/// A job with its files read.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub entry: Entry,
+    pub dir: PathBuf,
+    /// The specification, or what is wrong with its file.
+    pub stored: std::result::Result<StoredSpec, String>,
+    /// The record of the claim, or the final one. `None` until something is written.
+    pub record: Option<Record>,
+}
+
+impl Job {
+    pub fn spec(&self) -> Option<&Spec> {
+        self.stored.as_ref().ok().map(|stored| &stored.spec)
+    }
+
+    pub fn attempt(&self) -> Option<&Attempt> {
+        self.record.as_ref()?.attempt.as_ref()
+    }
+
+    /// For a finished job. Its folder is the truth, even if its record is damaged.
+    pub fn outcome(&self) -> Option<Outcome> {
+        let Entry::Finished(finished) = &self.entry else { return None };
+        let recorded = self.record.as_ref().and_then(|record| record.ending.as_ref()).map(|ending| &ending.outcome);
+        Some(match (finished.bucket.area, recorded) {
+            (Area::Done, _) => Outcome::Done,
+            (_, None | Some(Outcome::Done)) => Outcome::failed(Reason::Damaged, "its record is damaged"),
+            (_, Some(outcome)) => outcome.clone(),
+        })
+    }
+
+    pub fn state(&self) -> State {
+        match self.outcome() {
+            Some(outcome) => outcome.state(),
+            None if self.record.is_some() => State::Running,
+            None => State::Queued,
+        }
+    }
+
+    /// Where an attempt's standard output and error are, unless the job named files for them.
+    pub fn log_paths(&self, attempt: &Attempt) -> [PathBuf; 2] {
+        log_paths(&self.dir, attempt.token)
+    }
+}
+
+impl Spool {
+    pub(super) fn entry_dir(&self, entry: &Entry) -> PathBuf {
+        match entry {
+            Entry::Waiting(waiting) => self.waiting_dir(waiting),
+            Entry::Claimed(claim) => self.claim_dir(claim),
+            Entry::Finished(finished) => self.bucket_dir(finished.bucket).join(finished.to_string()),
+        }
+    }
+
+    fn entries_in(&self, bucket: Bucket) -> Result<Vec<Entry>> {
+        Ok(match bucket.area {
+            Area::New => self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect(),
+            _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
+        })
+    }
+
+    /// Each unfinished job once: the claimed ones, then the waiting ones in queue order.
+    pub fn unfinished(&self) -> Result<Vec<Entry>> {
+        // The claims are listed before and after the queue, to catch jobs that move either way.
+        let before = self.claims()?;
+        let mut waiting = Vec::new();
+        for bucket in self.buckets(Area::New)? {
+            waiting.extend(self.entries_in(bucket)?);
+        }
+        let mut claims = self.claims()?;
+        claims.sort_by_key(|claim| claim.ticket.order);
+        let mut seen = HashSet::new();
+        let entries =
+            claims.into_iter().map(Entry::Claimed).chain(waiting).chain(before.into_iter().map(Entry::Claimed));
+        Ok(entries.filter(|entry| seen.insert(entry.id())).collect())
+    }
+
+    /// Finished jobs, newest first. With a `limit`, older buckets are not read.
+    pub fn history(&self, limit: Option<usize>) -> Result<Vec<Entry>> {
+        let limit = limit.unwrap_or(usize::MAX);
+        let mut all = Vec::new();
+        for area in Area::HISTORY {
+            let mut found = 0;
+            for bucket in self.buckets(area)?.into_iter().rev() {
+                // One bucket more than needed: two that fill at once overlap in time.
+                let enough = found >= limit;
+                let jobs = self.finished_in(bucket)?;
+                found += jobs.len();
+                all.extend(jobs);
+                if enough {
+                    break;
+                }
+            }
+        }
+        all.sort_by_key(|finished| std::cmp::Reverse((finished.order, finished.id)));
+        all.dedup_by_key(|finished| finished.id);
+        Ok(all.into_iter().take(limit).map(Entry::Finished).collect())
+    }
+
+    /// Each job once: the unfinished ones, then the history.
+    pub fn everything(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.unfinished()?;
+        let history = self.history(None)?;
+        let finished: HashSet<JobId> = history.iter().map(Entry::id).collect();
+        entries.retain(|entry| !finished.contains(&entry.id()));
+        entries.extend(history);
+        Ok(entries)
+    }
+
+    /// Finds jobs by id. One that is not in the answer is not in the spool.
+    pub fn locate(&self, ids: &[JobId]) -> Result<HashMap<JobId, Entry>> {
+        let mut search = Search { missing: ids.iter().copied().collect(), found: HashMap::new() };
+        for _ in 0..SEARCHES {
+            search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
+            // The newest history first, since that is where a job that has just left `cur/` is.
+            for area in Area::HISTORY {
+                self.search_area(&mut search, area, 1)?;
+            }
+            self.search_area(&mut search, Area::New, usize::MAX)?;
+            search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
+            for area in Area::HISTORY {
+                self.search_area(&mut search, area, usize::MAX)?;
+            }
+        }
+        Ok(search.found)
+    }
+
+    fn search_area(&self, search: &mut Search, area: Area, most_buckets: usize) -> Result<()> {
+        if search.missing.is_empty() {
+            return Ok(());
+        }
+        let mut newest_first = self.buckets(area)?.into_iter().rev().take(most_buckets);
+        newest_first.try_for_each(|bucket| search.look(|| self.entries_in(bucket)))
+    }
+
+    /// Reads a job, following it if it has moved. `None` if it has left the spool.
+    pub fn job(&self, entry: &Entry) -> Result<Option<Job>> {
+        let mut entry = entry.clone();
+        let mut tries = 1;
+        loop {
+            let job = self.read_job(entry)?;
+            let complete = job.stored.is_ok() && (job.record.is_some() || matches!(job.entry, Entry::Waiting(_)));
+            if complete || tries == MAX_READ_TRIES || self.exists(&job.dir)? {
+                return Ok(Some(job));
+            }
+            let Some(moved) = self.locate(&[job.entry.id()])?.into_values().next() else { return Ok(None) };
+            (entry, tries) = (moved, tries + 1);
+        }
+    }
+
+    fn read_job(&self, entry: Entry) -> Result<Job> {
+        let dir = self.entry_dir(&entry);
+        let stored = self.load_spec(&dir, entry.id()).map_err(|error| describe_damage(&error));
+        let token = match &entry {
+            Entry::Waiting(_) => None,
+            Entry::Claimed(claim) => Some(claim.token),
+            Entry::Finished(finished) => Some(finished.token),
+        };
+        let record = match token.map(|token| self.read_record(&dir, token)) {
+            None => None,
+            Some(Ok(record)) => record,
+            // One unreadable record must not fail a listing, unless the whole spool is out of reach.
+            Some(Err(_)) => self.claims().map(|_| Some(Record::default()))?,
+        };
+        Ok(Job { entry, dir, stored, record })
+    }
+
+    /// The job's attempts so far, oldest first.
+    pub fn attempts(&self, job: &Job) -> Result<Vec<Attempt>> {
+        self.attempts_in(&job.dir)
+    }
+
+    pub(super) fn attempts_in(&self, dir: &Path) -> Result<Vec<Attempt>> {
+        let mut attempts = Vec::new();
+        for name in self.list_if_there(dir)? {
+            let Some(token) = name.strip_suffix(".json").and_then(|stem| stem.parse::<Token>().ok()) else { continue };
+            match self.read_record(dir, token) {
+                // Other holders' records only repeat an attempt.
+                Ok(record) => attempts.extend(record.and_then(|r| r.attempt).filter(|attempt| attempt.token == token)),
+                Err(error) if is_damage(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        attempts.sort_by_key(|attempt| (attempt.number, attempt.started_at));
+        Ok(attempts)
+    }
+}
+
+struct Search {
+    missing: HashSet<JobId>,
+    found: HashMap<JobId, Entry>,
+}
+
+impl Search {
+    fn look(&mut self, list: impl FnOnce() -> Result<Vec<Entry>>) -> Result<()> {
+        if !self.missing.is_empty() {
+            let hits = list()?.into_iter().filter(|entry| self.missing.remove(&entry.id()));
+            self.found.extend(hits.map(|entry| (entry.id(), entry)));
+        }
+        Ok(())
+    }
+}

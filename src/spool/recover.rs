@@ -1,0 +1,131 @@
+//! Ending a job from outside its attempt: recovery after a loss, and cancelling.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::claim::{describe_damage, is_damage};
+use super::disk::Durability;
+use super::error::Optional;
+use super::{CANCEL_FILE, Claim, Entry, Purpose, Result, Spool, Waiting};
+use crate::job::{Attempt, Ending, Outcome, Reason, Record, Token};
+
+/// A job that loses this many attempts may be what brings its hosts down, so it is not run again.
+pub const MAX_LOST_ATTEMPTS: u32 = 5;
+/// For claims that run nothing. Taking one over early does no harm.
+const BRIEF_LEASE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Recovered {
+    Requeued,
+    Finished(Outcome),
+}
+
+impl fmt::Display for Recovered {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Requeued => f.write_str("requeued"),
+            Self::Finished(outcome) => outcome.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cancellation {
+    /// The job is in the history.
+    Over,
+    /// The request is on disk, and the claim's owner or its recovery will honour it.
+    Requested(Claim),
+    /// The job moved meanwhile: look it up and try again.
+    Missed,
+}
+
+impl Spool {
+    /// Settles a claim whose owner is gone; `cause` says how. `None` if someone else did it first.
+    ///
+    /// On this host, the attempt's processes must have ended: this frees their resources.
+    pub fn recover(&self, claim: &Claim, cause: &str) -> Result<Option<Recovered>> {
+        let purpose = match claim.purpose {
+            Purpose::Run { .. } => Purpose::Recover { lost: claim.token },
+            unfinished_business => unfinished_business,
+        };
+        let lease = claim.lease.min(BRIEF_LEASE);
+        let Some(mine) = self.seize(&self.claim_dir(claim), &claim.ticket, purpose, self.me.process, lease)? else {
+            return Ok(None);
+        };
+        match purpose {
+            Purpose::Recover { lost } => match self.settle(&mine, lost, cause) {
+                Err(error) if is_damage(&error) => {
+                    self.close(&mine, Outcome::failed(Reason::Damaged, describe_damage(&error)))
+                }
+                other => other,
+            },
+            _ => self.close(&mine, Outcome::Cancelled),
+        }
+    }
+
+    fn settle(&self, mine: &Claim, lost: Token, cause: &str) -> Result<Option<Recovered>> {
+        let dir = self.claim_dir(mine);
+        let record = self.read_record(&dir, lost)?;
+        if let Some(Record { attempt, ending: Some(ending) }) = &record {
+            let adopted = self.finish(mine, attempt.as_ref(), ending)?;
+            return Ok(adopted.then(|| Recovered::Finished(ending.outcome.clone())));
+        }
+        if self.cancel_request(mine)?.is_some() {
+            return self.close(mine, Outcome::Cancelled);
+        }
+        // Even an empty record shows that the script may have started.
+        let attempts = mine.ticket.attempts + u32::from(record.is_some());
+        if record.is_some() {
+            // A job without a specification is requeued, and its next claim finds it damaged.
+            let stored = self.load_spec(&dir, mine.ticket.id).optional()?;
+            if stored.is_some_and(|stored| !stored.spec.requeue) {
+                return self.close(mine, Outcome::failed(Reason::Lost, format!("{cause}, and it has --no-requeue")));
+            }
+            if attempts >= MAX_LOST_ATTEMPTS {
+                return self
+                    .close(mine, Outcome::failed(Reason::Lost, format!("{cause}; {attempts} attempts were lost")));
+            }
+        }
+        Ok(self.requeue(mine, attempts)?.then_some(Recovered::Requeued))
+    }
+
+    /// Finishes a job that this holder did not run, keeping its last attempt on the final record.
+    pub fn close(&self, mine: &Claim, outcome: Outcome) -> Result<Option<Recovered>> {
+        let ran_before = mine.ticket.attempts > 0 || matches!(mine.purpose, Purpose::Recover { .. });
+        let earlier: Vec<Attempt> = match ran_before.then(|| self.attempts_in(&self.claim_dir(mine))) {
+            Some(Err(error)) if !is_damage(&error) => return Err(error),
+            attempts => attempts.and_then(|read| read.ok()).unwrap_or_default(),
+        };
+        let ending = Ending::without_process(outcome, self.disk.now());
+        Ok(self.finish(mine, earlier.last(), &ending)?.then_some(Recovered::Finished(ending.outcome)))
+    }
+
+    /// Takes a waiting job out of the queue and into the history. `false` if it moved meanwhile.
+    pub(super) fn close_waiting(&self, waiting: &Waiting, purpose: Purpose, outcome: Outcome) -> Result<bool> {
+        match self.claim(waiting, purpose, self.me.process, BRIEF_LEASE)? {
+            Some(mine) => Ok(self.close(&mine, outcome)?.is_some()),
+            None => Ok(false),
+        }
+    }
+
+    /// Cancels a waiting job, or asks for a running one to get TERM, and KILL after `grace`.
+    pub fn cancel(&self, entry: &Entry, grace: Duration) -> Result<Cancellation> {
+        match entry {
+            Entry::Finished(_) => Ok(Cancellation::Over),
+            Entry::Waiting(waiting) => {
+                let closed = self.close_waiting(waiting, Purpose::Cancel, Outcome::Cancelled)?;
+                Ok(if closed { Cancellation::Over } else { Cancellation::Missed })
+            }
+            Entry::Claimed(claim) => {
+                let dir = self.claim_dir(claim);
+                let line = format!("{}\n", grace.as_millis().min(u32::MAX.into()));
+                // Synced, so that a job whose host then crashes is not brought back by recovery.
+                let marked = self.append(&dir.join(CANCEL_FILE), line.as_bytes(), Durability::Synced);
+                Ok(match marked.and_then(|()| self.sync(&dir)).optional()? {
+                    Some(()) => Cancellation::Requested(claim.clone()),
+                    None => Cancellation::Missed,
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Accepting jobs: write them in `tmp/`, sync, rename into `new/`, sync, and only then say so.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::disk::Durability;
+use super::error::At;
+use super::files::json_line;
+use super::keys::{Holder, key_of};
+use super::names::host_tag;
+use super::{Area, Bucket, LAUNCH_FILE, Result, SCRIPT_FILE, SPEC_FILE, Spool, SpoolError, Ticket, Waiting};
+use crate::job::{Digest, JobId, Launch, NewJob, StoredSpec};
+
+/// From this many jobs on, one sync of the file system beats syncing each file. It can wait for
+/// other programs' data, which is why smaller submits avoid it.
+const SYNC_EVERYTHING_FROM: usize = 32;
+/// How long another submitter may sit on an input's key before its unpublished job is withdrawn.
+const KEY_PATIENCE: Duration = Duration::from_secs(30);
+const KEY_POLL: Duration = Duration::from_millis(10);
+
+/// What became of one job of a submit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// It survives any crash from now on.
+    Accepted(JobId),
+    /// This unfinished job already stands for the same output.
+    Duplicate(JobId),
+    /// The caller no longer wanted it once its output was reserved.
+    Unwanted,
+    /// An error struck while it was entering the queue. It is whole, and may or may not run.
+    Unconfirmed(JobId),
+    /// An error kept it out of the queue.
+    Refused,
+}
+
+/// The jobs of one submit, which share an environment and count their ids from one start.
+pub struct Batch<'a> {
+    spool: &'a Spool,
+    launch: Vec<u8>,
+    launch_digest: Digest,
+    first_id: JobId,
+    submitted_at: Timestamp,
+    numbered: usize,
+}
+
+/// A job in `tmp/`.
+struct Draft<'j> {
+    index: usize,
+    job: &'j NewJob,
+    ticket: Ticket,
+    dir: PathBuf,
+}
+
+impl Spool {
+    pub fn batch(&self, launch: &Launch) -> Batch<'_> {
+        let submitted_at = self.disk.now();
+        let first_id = JobId::new(TimeZone::system().to_datetime(submitted_at), self.disk.random() as u32);
+        let launch = launch.encode();
+        Batch { spool: self, launch_digest: Digest::of(&launch), launch, first_id, submitted_at, numbered: 0 }
+    }
+}
+
+impl Batch<'_> {
+    /// The most jobs that one call of `submit` should get.
+    pub const CHUNK: usize = 256;
+
+    /// Submits `jobs` and says what became of each, also after an error. A job with an output is
+    /// put to `still_wanted` once no other job can be writing that output.
+    pub fn submit(&mut self, jobs: &[NewJob], still_wanted: &dyn Fn(&NewJob) -> bool) -> (Vec<Admission>, Result<()>) {
+        let drafts: Vec<Draft> = jobs.iter().enumerate().map(|(index, job)| self.number(index, job)).collect();
+        self.numbered += jobs.len();
+        let mut admissions = vec![Admission::Refused; jobs.len()];
+        let result = self.write(&drafts).and_then(|()| self.admit(&drafts, still_wanted, &mut admissions));
+        for draft in &drafts {
+            if !matches!(admissions[draft.index], Admission::Accepted(_) | Admission::Unconfirmed(_)) {
+                self.discard(draft);
+            }
+        }
+        (admissions, result)
+    }
+
+    fn number<'j>(&self, index: usize, job: &'j NewJob) -> Draft<'j> {
+        let place = self.numbered + index;
+        let ticket = Ticket {
+            id: self.first_id.offset(place),
+            order: self.submitted_at.as_microsecond().max(0) as u64 + place as u64,
+            priority: job.spec.priority,
+            needs: job.spec.needs,
+            only_on: job.spec.host.as_deref().map(host_tag),
+            attempts: 0,
+        };
+        Draft { index, job, dir: self.spool.draft_path(&ticket.id.to_string()), ticket }
+    }
+
+    fn write(&self, drafts: &[Draft]) -> Result<()> {
+        let spool = self.spool;
+        let in_bulk = drafts.len() >= SYNC_EVERYTHING_FROM && !spool.network;
+        let durability = if in_bulk { Durability::Cached } else { Durability::Synced };
+        for draft in drafts {
+            let stored = StoredSpec {
+                id: draft.ticket.id,
+                batch: self.first_id,
+                submitted_at: self.submitted_at,
+                script_digest: Digest::of(&draft.job.script),
+                launch_digest: self.launch_digest,
+                spec: draft.job.spec.clone(),
+            };
+            spool.disk.make_dir(&draft.dir).at("create", &draft.dir)?;
+            spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, durability)?;
+            spool.append(&draft.dir.join(SCRIPT_FILE), &draft.job.script, durability)?;
+            let launch = draft.dir.join(LAUNCH_FILE);
+            if draft.index == 0 || spool.disk.link(&drafts[0].dir.join(LAUNCH_FILE), &launch).is_err() {
+                if draft.index > 0 {
+                    // A link that reported failure may exist all the same.
+                    spool.remove_file(&launch)?;
+                }
+                spool.append(&launch, &self.launch, durability)?;
+            }
+            if !in_bulk {
+                // Without it, a power cut could publish a directory that lacks its files.
+                spool.sync(&draft.dir)?;
+            }
+        }
+        if in_bulk {
+            spool.disk.sync_everything(&spool.root).at("sync", &spool.root)?;
+        }
+        Ok(())
+    }
+
+    /// Publishes what is free to go before it waits for any key, so two submitters cannot deadlock.
+    fn admit(&self, drafts: &[Draft], wanted: &dyn Fn(&NewJob) -> bool, admissions: &mut [Admission]) -> Result<()> {
+        let spool = self.spool;
+        let patience_ends = spool.disk.uptime() + KEY_PATIENCE;
+        let mut pending: Vec<&Draft> = drafts.iter().collect();
+        while !pending.is_empty() {
+            let (mut ready, mut contested) = (Vec::new(), Vec::new());
+            for draft in pending {
+                let Some(key) = key_of(&draft.job.spec) else {
+                    ready.push(draft);
+                    continue;
+                };
+                match spool.take_key(key, draft.ticket.id)? {
+                    holder if holder != draft.ticket.id => contested.push((draft, key, holder)),
+                    _ if wanted(draft.job) => ready.push(draft),
+                    _ => {
+                        admissions[draft.index] = Admission::Unwanted;
+                        self.discard(draft);
+                    }
+                }
+            }
+            self.publish(&ready, admissions)?;
+
+            let holders: Vec<JobId> = contested.iter().map(|(_, _, holder)| *holder).collect();
+            let verdicts = spool.judge_holders(&holders, spool.disk.uptime() > patience_ends)?;
+            pending = Vec::new();
+            for ((draft, key, holder), verdict) in contested.into_iter().zip(&verdicts) {
+                match verdict {
+                    Holder::Unfinished => admissions[draft.index] = Admission::Duplicate(holder),
+                    Holder::Submitting => pending.push(draft),
+                    Holder::Over => {
+                        spool.release_key(key, holder)?;
+                        pending.push(draft);
+                    }
+                }
+            }
+            if verdicts.contains(&Holder::Submitting) {
+                spool.disk.pause(KEY_POLL);
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&self, drafts: &[&Draft], admissions: &mut [Admission]) -> Result<()> {
+        let spool = self.spool;
+        let keys: Vec<Digest> = drafts.iter().filter_map(|draft| key_of(&draft.job.spec)).collect();
+        spool.sync_keys(&keys, drafts.len() >= SYNC_EVERYTHING_FROM)?;
+
+        let mut buckets: BTreeMap<i32, Bucket> = BTreeMap::new();
+        let mut published = Vec::new();
+        let moved = drafts.iter().try_for_each(|draft| {
+            let priority = draft.ticket.priority;
+            let bucket = buckets.get(&priority).map_or_else(|| spool.open_bucket(Area::New, priority), |b| Ok(*b))?;
+            buckets.insert(priority, bucket);
+            let waiting = Waiting { bucket, ticket: draft.ticket.clone(), requeued_by: None };
+            admissions[draft.index] = Admission::Unconfirmed(draft.ticket.id);
+            match self.move_draft(draft, &waiting) {
+                Ok(()) => published.push((draft, waiting)),
+                Err(error) => {
+                    if spool.withdraw(&draft.dir).unwrap_or(false) {
+                        admissions[draft.index] = Admission::Refused;
+                    }
+                    return Err(error);
+                }
+            }
+            Ok(())
+        });
+        if published.is_empty() {
+            return moved;
+        }
+
+        // Without these, a power cut would put an acknowledged job back into `tmp/`.
+        let synced = buckets.values().try_for_each(|bucket| spool.sync_bucket(*bucket));
+        let synced = synced.and_then(|()| spool.sync(&spool.tmp_dir()));
+        for (draft, waiting) in published {
+            if synced.is_ok() {
+                admissions[draft.index] = Admission::Accepted(draft.ticket.id);
+            } else if spool.withdraw(&spool.waiting_dir(&waiting)).unwrap_or(false)
+                && spool.sync(&spool.tmp_dir()).is_ok()
+            {
+                admissions[draft.index] = Admission::Refused;
+            }
+        }
+        moved.and(synced)
+    }
+
+    fn move_draft(&self, draft: &Draft, waiting: &Waiting) -> Result<()> {
+        let spool = self.spool;
+        // If NFS lost the reply, a worker may have claimed the job before its new name was checked.
+        if spool.move_into(&draft.dir, waiting.bucket, &waiting.to_string())?
+            || !spool.locate(&[draft.ticket.id])?.is_empty()
+        {
+            return Ok(());
+        }
+        let cause = io::Error::other("another process gave up waiting for this submit; run it again");
+        Err(SpoolError::Io { action: "publish", path: draft.dir.clone(), cause })
+    }
+
+    /// Best effort: what stays behind cannot run, and is cleared as debris.
+    fn discard(&self, draft: &Draft) {
+        if let Some(key) = key_of(&draft.job.spec) {
+            let _ = self.spool.release_key(key, draft.ticket.id);
+        }
+        let _ = self.spool.remove_tree(&draft.dir);
+    }
+}

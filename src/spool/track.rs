@@ -1,0 +1,61 @@
+//! Following a set of jobs to their end, at a cost that does not grow with the history.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::{Area, Entry, Result, Spool};
+use crate::job::JobId;
+
+/// How often the awaited jobs are looked for everywhere. Between audits only new history is read.
+const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Tracker<'a> {
+    spool: &'a Spool,
+    pending: HashSet<JobId>,
+    /// For `done/` and `failed/`, the newest bucket at the last look.
+    newest: [u64; 2],
+    next_audit: Duration,
+}
+
+impl Spool {
+    pub fn track(&self, ids: impl IntoIterator<Item = JobId>) -> Tracker<'_> {
+        Tracker { spool: self, pending: ids.into_iter().collect(), newest: [u64::MAX; 2], next_audit: Duration::ZERO }
+    }
+}
+
+impl Tracker<'_> {
+    pub fn pending(&self) -> &HashSet<JobId> {
+        &self.pending
+    }
+
+    /// The jobs that have ended since the last call, each with its entry unless it left the spool.
+    pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
+        let spool = self.spool;
+        let mut ended = Vec::new();
+        let mut newest = self.newest;
+        for (area, newest) in Area::HISTORY.into_iter().zip(&mut newest) {
+            let buckets = spool.buckets(area)?;
+            for bucket in buckets.iter().filter(|bucket| bucket.number >= *newest) {
+                let awaited = spool.finished_in(*bucket)?.into_iter().filter(|job| self.pending.contains(&job.id));
+                ended.extend(awaited.map(|job| (job.id, Some(Entry::Finished(job)))));
+            }
+            // A slow finisher may still add to the bucket before the last, while the last is young.
+            let young = |last| spool.finished_in(last).is_ok_and(|jobs| jobs.len() < 32);
+            *newest = buckets.last().map_or(0, |last| last.number.saturating_sub(young(*last).into()));
+        }
+        if spool.disk.uptime() >= self.next_audit {
+            let ids: Vec<JobId> = self.pending.iter().copied().collect();
+            let mut found = spool.locate(&ids)?;
+            let located = ids.into_iter().map(|id| (id, found.remove(&id)));
+            ended.extend(located.filter(|(_, entry)| entry.as_ref().is_none_or(Entry::is_finished)));
+            self.next_audit = spool.disk.uptime() + AUDIT_INTERVAL;
+        }
+        self.newest = newest;
+        ended.retain(|(id, _)| self.pending.remove(id));
+        ended.sort_by_key(|(id, entry)| match entry {
+            Some(Entry::Finished(finished)) => (finished.order, *id),
+            _ => (0, *id),
+        });
+        Ok(ended)
+    }
+}

@@ -1,0 +1,137 @@
+//! A worker's view of `new/`: a few buckets' names, and for the others only what their jobs need.
+//! A round therefore costs what it starts, not what waits behind.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::SystemTime;
+
+use crate::job::Resources;
+use crate::spool::{Area, Bucket, Result, Spool, Waiting};
+
+/// Names are kept for this many buckets.
+const WINDOW_BUCKETS: usize = 4;
+
+/// What became of a job that was offered.
+pub enum Offer {
+    Left,
+    Claimed,
+    /// Another worker has it, and so may have its neighbours.
+    Missed,
+}
+
+/// The scheduling round, as the backlog sees it.
+pub trait Taker {
+    fn is_open(&self) -> bool;
+    fn cares_about(&self, needs: &Resources) -> bool;
+    fn offer(&mut self, job: &Waiting) -> anyhow::Result<Offer>;
+}
+
+struct Shelf {
+    /// Those of the bucket's jobs that this host may run.
+    jobs: Option<VecDeque<Waiting>>,
+    shapes: HashSet<Resources>,
+    stamp: Option<SystemTime>,
+    /// Listed twice with the same stamp, so no change can hide within the clock's last tick.
+    settled: bool,
+    trusted: bool,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    shelves: BTreeMap<Bucket, Shelf>,
+}
+
+impl Backlog {
+    /// Has the next round check each bucket for changes. A slow writer can add to one that is full.
+    pub fn distrust(&mut self) {
+        self.shelves.values_mut().for_each(|shelf| shelf.trusted = false);
+    }
+
+    /// Offers the waiting jobs in queue order, for as long as the taker has room.
+    pub fn offer_to(&mut self, spool: &Spool, taker: &mut dyn Taker) -> anyhow::Result<()> {
+        let buckets = spool.buckets(Area::New)?;
+        self.shelves.retain(|bucket, _| buckets.binary_search(bucket).is_ok());
+        for (index, bucket) in buckets.iter().enumerate() {
+            if !taker.is_open() {
+                break;
+            }
+            let is_last = buckets.get(index + 1).is_none_or(|next| next.priority != bucket.priority);
+            let is_filling = is_last || bucket.number == 0;
+            let all_gone = self.offer_bucket(spool, *bucket, is_filling, taker)?;
+            // The bucket that takes ordinary submits stays, to save each of them a `mkdir`.
+            if all_gone && !(is_last && bucket.priority.0 == 0 && bucket.number > 0) {
+                spool.drop_if_empty(*bucket);
+            }
+        }
+        self.shelves
+            .values_mut()
+            .filter(|shelf| shelf.jobs.is_some())
+            .skip(WINDOW_BUCKETS)
+            .for_each(|shelf| shelf.jobs = None);
+        Ok(())
+    }
+
+    /// Says whether a fresh listing showed nothing.
+    fn offer_bucket(
+        &mut self,
+        spool: &Spool,
+        bucket: Bucket,
+        is_filling: bool,
+        taker: &mut dyn Taker,
+    ) -> anyhow::Result<bool> {
+        let mut offered = HashSet::new();
+        if let Some(shelf) = self.shelves.get_mut(&bucket) {
+            // The front bucket is not filled in order, so an old listing could start jobs out of turn.
+            let usable =
+                shelf.trusted && bucket.number > 0 || shelf.settled && spool.bucket_stamp(bucket)? == shelf.stamp;
+            shelf.trusted = usable;
+            let matters = shelf.shapes.iter().any(|needs| taker.cares_about(needs));
+            let complete = match &mut shelf.jobs {
+                _ if !usable => false,
+                Some(jobs) if jobs.is_empty() => false,
+                _ if !matters => true,
+                Some(jobs) => offer_each(jobs, &mut offered, taker, true)?,
+                None => false,
+            };
+            if !taker.is_open()
+                || complete && (!is_filling || shelf.settled && spool.bucket_stamp(bucket)? == shelf.stamp)
+            {
+                return Ok(false);
+            }
+        }
+        let (mut shelf, is_empty) = self.list(spool, bucket)?;
+        let offers = shelf.jobs.as_mut().map(|jobs| offer_each(jobs, &mut offered, taker, false));
+        self.shelves.insert(bucket, shelf);
+        offers.transpose()?;
+        Ok(is_empty)
+    }
+
+    fn list(&self, spool: &Spool, bucket: Bucket) -> Result<(Shelf, bool)> {
+        let stamp = spool.bucket_stamp(bucket)?;
+        let all = spool.waiting_in(bucket)?;
+        let is_empty = all.is_empty();
+        let jobs: VecDeque<Waiting> = all.into_iter().filter(|job| job.ticket.may_run_on(&spool.me().host)).collect();
+        let settled = self.shelves.get(&bucket).is_some_and(|earlier| !earlier.trusted && earlier.stamp == stamp);
+        let shapes = jobs.iter().map(|job| job.ticket.needs).collect();
+        Ok((Shelf { jobs: Some(jobs), shapes, stamp, settled, trusted: true }, is_empty))
+    }
+}
+
+/// Offers each job that was not offered yet, and says whether the listing proved current. An old
+/// listing is given up at the first job that has gone: listing again is cheaper than missing on.
+fn offer_each(
+    jobs: &mut VecDeque<Waiting>,
+    offered: &mut HashSet<crate::job::JobId>,
+    taker: &mut dyn Taker,
+    is_old: bool,
+) -> anyhow::Result<bool> {
+    let mut index = 0;
+    while let Some(job) = jobs.get(index).filter(|_| taker.is_open()) {
+        let offer = if offered.insert(job.ticket.id) { taker.offer(job)? } else { Offer::Left };
+        match offer {
+            Offer::Left => index += 1,
+            Offer::Missed if is_old => return Ok(false),
+            Offer::Claimed | Offer::Missed => drop(jobs.remove(index)),
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,52 @@
+//! Workers in the background.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Event, Settings, Worker};
+use crate::job::printable;
+use crate::os::{Actor, process, respawn_self};
+use crate::run::tree::DETACHED_WORKER_NAME;
+use crate::spool::Spool;
+
+/// As a program's first argument, it makes the process a background worker.
+pub const DETACHED_FLAG: &str = "--internal-detached";
+const READY: &str = "ready";
+
+/// Starts a worker that outlives this process and its terminal, and returns its pid once it is up.
+pub fn start(spool: &Spool, settings: &Settings) -> Result<u32> {
+    let mut command = respawn_self("btrun-worker");
+    command.arg(DETACHED_FLAG).arg(spool.root()).arg(serde_json::to_string(settings)?);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().context("cannot start a background worker")?;
+    let mut answer = String::new();
+    BufReader::new(child.stdout.take().context("no pipe to the worker")?).read_line(&mut answer)?;
+    if answer.trim_end() != READY {
+        let status = child.wait()?;
+        bail!(
+            "the background worker did not start: {}",
+            if answer.is_empty() { status.to_string() } else { answer.trim_end().into() }
+        );
+    }
+    Ok(child.id())
+}
+
+/// The background worker's side of [`start`].
+pub fn serve(spool_root: &Path, settings: &OsStr) -> Result<()> {
+    process::become_background(DETACHED_WORKER_NAME);
+    let answer = |text: &str| drop(writeln!(std::io::stdout(), "{}", printable(text)));
+    let work = || {
+        let spool = Spool::open(spool_root, Actor::current()?)?;
+        let worker = Worker::new(spool.clone(), serde_json::from_slice(settings.as_encoded_bytes())?)?;
+        worker.run(&mut |event| match event {
+            Event::Ready => answer(READY),
+            Event::Started(_) => {}
+            noteworthy => spool.log(&printable(&noteworthy.to_string())),
+        })
+    };
+    work().inspect_err(|error| answer(&format!("{error:#}")))
+}

@@ -1,0 +1,65 @@
+//! Whether any host could ever run a job, and whether a worker is there to do it.
+
+use crate::job::{Capacity, Spec};
+use crate::os::Host;
+use crate::spool::{Result, Spool};
+
+/// Sizes that hosts offer.
+#[derive(Default)]
+pub struct Offers(Vec<(Host, Capacity)>);
+
+impl Offers {
+    /// The limits of the live workers on this host.
+    pub fn of_local_workers(spool: &Spool) -> Result<Self> {
+        Self::of_workers_on(spool, &[spool.me().host.clone()])
+    }
+
+    /// The limits of all live workers.
+    pub fn of_workers(spool: &Spool) -> Result<Self> {
+        Self::of_workers_on(spool, &spool.hosts()?)
+    }
+
+    fn of_workers_on(spool: &Spool, hosts: &[Host]) -> Result<Self> {
+        let mut offers = Self::default();
+        for host in hosts {
+            spool.live_workers(host)?.into_iter().for_each(|(_, worker)| offers.add(host, worker.limits));
+        }
+        Ok(offers)
+    }
+
+    /// Every known host's capacity, and its live workers' limits.
+    pub fn of_hosts(spool: &Spool) -> Result<Self> {
+        let mut offers = Self::default();
+        for host in spool.hosts()? {
+            let report = spool.host_report(&host)?;
+            let sizes = report.capacity.into_iter().chain(report.workers.iter().map(|(_, worker)| worker.limits));
+            sizes.for_each(|size| offers.add(&host, size));
+        }
+        Ok(offers)
+    }
+
+    pub fn add(&mut self, host: &Host, size: Capacity) {
+        self.0.push((host.clone(), size));
+    }
+
+    pub fn includes(&self, size: &Capacity) -> bool {
+        self.0.iter().any(|(_, offered)| offered == size)
+    }
+
+    fn open_to<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a (Host, Capacity)> {
+        self.0
+            .iter()
+            .filter(|(host, _)| spec.host.as_ref().is_none_or(|only| only == host.name() || *only == host.to_string()))
+    }
+
+    pub fn can_run(&self, spec: &Spec) -> bool {
+        self.open_to(spec).any(|(_, size)| size.holds(&spec.needs))
+    }
+
+    /// Why the job can never run, if hosts are known and none is large enough.
+    pub fn objection(&self, spec: &Spec) -> Option<String> {
+        let largest = self.open_to(spec).max_by_key(|(_, size)| (size.cores, size.memory_mb));
+        let (host, size) = largest.filter(|_| !self.can_run(spec))?;
+        Some(format!("it needs {}, more than any host has (the largest, {}, has {size})", spec.needs, host.name()))
+    }
+}

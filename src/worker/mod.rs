@@ -1,0 +1,248 @@
+//! The worker: it recovers lost jobs, claims what fits and hands it to supervisors. It holds no
+//! state that matters, so any number can run on a host and any can be killed.
+
+mod backlog;
+pub mod capacity;
+pub mod detach;
+pub mod fit;
+mod lease;
+mod ledger;
+mod policy;
+pub mod recovery;
+mod schedule;
+mod supervisors;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use backlog::Backlog;
+pub use ledger::Ledger;
+use notify::event::{EventKind, ModifyKind, RenameMode};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use recovery::Recovery;
+use serde::{Deserialize, Serialize};
+use supervisors::Supervisors;
+
+use crate::job::{Capacity, JobId};
+use crate::os::{Bell, Ringer};
+use crate::spool::{Recovered, Spool, WorkerInfo};
+
+pub const DEFAULT_POLL: Duration = Duration::from_secs(5);
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
+const CHECK_IN_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The host as it is, which the spool remembers.
+    pub host: Capacity,
+    /// This worker claims only while the whole host's use stays within these.
+    pub limits: Capacity,
+    pub poll: Duration,
+    pub lease: Duration,
+    /// Exit once nothing has run on this host, and nothing could start, for this long.
+    pub idle_exit: Option<Duration>,
+}
+
+/// What a worker has to say.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// Submitters can count on this worker from now on.
+    Ready,
+    Started(JobId),
+    Recovered {
+        id: JobId,
+        cause: String,
+        result: Recovered,
+    },
+    /// Something failed and will be tried again.
+    Trouble(String),
+}
+
+impl std::fmt::Display for Event {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Ready => f.write_str("ready"),
+            Self::Started(id) => write!(f, "started {id}"),
+            Self::Recovered { id, cause, result } => write!(f, "recovered {id}, as {cause}: {result}"),
+            Self::Trouble(trouble) => f.write_str(trouble),
+        }
+    }
+}
+
+/// Stops a worker from a signal handler or another thread. Its jobs go on.
+#[derive(Clone)]
+pub struct Stopper {
+    stop: Arc<AtomicBool>,
+    ringer: Ringer,
+}
+
+impl Stopper {
+    pub fn stop(&self) {
+        self.stop.store(true, SeqCst);
+        self.ringer.ring();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.load(SeqCst)
+    }
+}
+
+pub struct Worker {
+    spool: Spool,
+    settings: Settings,
+    bell: Bell,
+    stop: Arc<AtomicBool>,
+    backlog: Backlog,
+    supervisors: Supervisors,
+    recovery: Recovery,
+    /// The limits of all live workers on this host.
+    neighbours: Vec<Capacity>,
+    next_sweep: Instant,
+    next_check_in: Instant,
+    idle_since: Option<Instant>,
+}
+
+impl Worker {
+    /// From here on, SIGTERM, SIGINT and SIGHUP stop the worker and leave this process running.
+    pub fn new(spool: Spool, settings: Settings) -> Result<Self> {
+        let bell = Bell::new()?;
+        let stop = bell.catch_stop_signals()?;
+        let now = Instant::now();
+        Ok(Self {
+            supervisors: Supervisors::new(&spool),
+            neighbours: vec![settings.limits],
+            spool,
+            settings,
+            bell,
+            stop,
+            backlog: Backlog::default(),
+            recovery: Recovery::default(),
+            next_sweep: now,
+            next_check_in: now,
+            idle_since: None,
+        })
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        Stopper { stop: self.stop.clone(), ringer: self.bell.ringer() }
+    }
+
+    /// Works until it is stopped or idle. Only a failure at the very start is an error.
+    pub fn run(mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+        // A spool that cannot be written or locked at all is an error now, not a warning for ever.
+        self.spool
+            .restore_folders()
+            .and_then(|()| self.spool.lock_host())
+            .map(drop)
+            .or_else(|error| if error.may_pass() { Ok(()) } else { Err(error) })?;
+        let _watcher = self.watch_spool().inspect_err(|error| {
+            tell(Event::Trouble(format!("new jobs are noticed only by polling: {error}")));
+        });
+        if let Err(error) = self.check_in() {
+            tell(Event::Trouble(error.to_string()));
+        }
+        tell(Event::Ready);
+
+        let mut last_trouble = String::new();
+        while !self.stop.load(SeqCst) {
+            let pause = match self.step(tell) {
+                Ok(None) => break,
+                Ok(Some(pause)) => {
+                    last_trouble.clear();
+                    pause
+                }
+                Err(error) => {
+                    anyhow::ensure!(!self.spool.is_deleted(), "the spool {} was removed", self.spool.root().display());
+                    let trouble = format!("{error:#}");
+                    if trouble != last_trouble {
+                        tell(Event::Trouble(format!("{trouble}; trying again")));
+                        last_trouble = trouble;
+                    }
+                    self.next_sweep = Instant::now();
+                    RETRY_PAUSE.min(self.settings.poll)
+                }
+            };
+            if self.supervisors.wait(&self.bell, pause, tell) {
+                self.next_sweep = Instant::now();
+            }
+        }
+        let _ = self.spool.check_out();
+        Ok(())
+    }
+
+    /// One round of work, and how long to sleep after it; `None` to exit.
+    fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
+        // Trouble with one lost job must not keep the others from starting.
+        let swept = if Instant::now() >= self.next_sweep { self.sweep(tell) } else { Ok(()) };
+        let busy = self.schedule(tell)?;
+        swept?;
+        let mut pause = self.next_sweep.saturating_duration_since(Instant::now());
+        if busy {
+            self.idle_since = None;
+        } else if let Some(patience) = self.settings.idle_exit {
+            let left = patience.saturating_sub(self.idle_since.get_or_insert_with(Instant::now).elapsed());
+            if left.is_zero() {
+                return self.try_to_leave(tell);
+            }
+            pause = pause.min(left);
+        }
+        Ok(Some(pause))
+    }
+
+    /// A submitter publishes and then looks for a worker; a worker checks out and then looks for
+    /// jobs. So at least one of the two sees the other.
+    fn try_to_leave(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
+        self.spool.check_out()?;
+        self.next_check_in = Instant::now();
+        self.backlog = Backlog::default();
+        if !self.schedule(tell)? {
+            return Ok(None);
+        }
+        self.idle_since = None;
+        self.check_in()?;
+        Ok(Some(Duration::ZERO))
+    }
+
+    fn sweep(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+        self.next_sweep = Instant::now() + self.settings.poll;
+        self.backlog.distrust();
+        self.supervisors.retire_spares();
+        let again_in = self.recovery.sweep(&self.spool, self.settings.poll, tell)?;
+        self.next_sweep = Instant::now() + again_in;
+        let workers = self.spool.live_workers(&self.spool.me().host)?;
+        self.neighbours = workers.iter().map(|(_, worker)| worker.limits).chain([self.settings.limits]).collect();
+        if Instant::now() >= self.next_check_in {
+            self.check_in()?;
+        }
+        Ok(())
+    }
+
+    fn check_in(&mut self) -> crate::spool::Result<()> {
+        let interval = CHECK_IN_INTERVAL.max(self.settings.poll);
+        self.spool.check_in(&WorkerInfo { limits: self.settings.limits, check_in_seconds: interval.as_secs() })?;
+        self.spool.store_capacity(&self.settings.host)?;
+        self.next_check_in = Instant::now() + interval;
+        self.spool.tidy_own_host()?;
+        self.spool.clear_debris()
+    }
+
+    fn watch_spool(&self) -> notify::Result<RecommendedWatcher> {
+        let ringer = self.bell.ringer();
+        let on_event = move |event: notify::Result<notify::Event>| {
+            // An arrival in `cur/` frees nothing. Anything else rings, also an overflow.
+            let kind = event.map(|event| event.kind);
+            if !matches!(kind, Ok(EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Both)))) {
+                ringer.ring();
+            }
+        };
+        let renames_only = notify::Config::default().with_event_kinds(EventKindMask::MODIFY_NAME);
+        let mut watcher = RecommendedWatcher::new(on_event, renames_only)?;
+        for dir in self.spool.busy_dirs() {
+            watcher.watch(&dir, RecursiveMode::NonRecursive)?;
+        }
+        Ok(watcher)
+    }
+}

@@ -1,0 +1,97 @@
+//! Finding claims whose owner is gone, and making sure that nothing of their attempt is left.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Event;
+use super::lease::{LeaseWatch, Observation};
+use crate::job::units::brief_duration;
+use crate::os::{self, Liveness};
+use crate::run::tree::Tree;
+use crate::spool::{Claim, Spool};
+
+/// How soon to look again at processes that were just killed.
+const SURVIVOR_POLL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Recovery {
+    leases: LeaseWatch,
+    /// Sweeps in a row that found survivors. One stuck on a dead mount can outlast KILL for days.
+    stubborn_sweeps: u32,
+}
+
+/// What became of a claim that this host can judge by itself.
+pub enum Local {
+    /// Its owner lives, or is on another host.
+    NotLost,
+    /// Its processes were killed, and keep their resources until they are gone.
+    Dying,
+    Settled(Option<Event>),
+}
+
+/// Recovers `claim` if its owner ran on this host and is dead.
+pub fn recover_local(spool: &Spool, claim: &Claim) -> Result<Local> {
+    let host = claim.owner.host.name();
+    let cause = match spool.liveness(&claim.owner) {
+        Liveness::Rebooted => format!("{host} was restarted"),
+        Liveness::Dead if claim.running_on().is_some() && !Tree::MarkedWith(claim.token).kill_until_gone()? => {
+            return Ok(Local::Dying);
+        }
+        Liveness::Dead => format!("its supervisor on {host} died"),
+        // This process took the job earlier, and an error kept it from finishing.
+        Liveness::Alive if claim.owner == *spool.me() => format!("an attempt was lost before {host} took it"),
+        Liveness::Alive | Liveness::Remote => return Ok(Local::NotLost),
+    };
+    Ok(Local::Settled(recover(spool, claim, cause)?))
+}
+
+fn recover(spool: &Spool, claim: &Claim, cause: String) -> Result<Option<Event>> {
+    Ok(spool.recover(claim, &cause)?.map(|result| Event::Recovered { id: claim.ticket.id, cause, result }))
+}
+
+impl Recovery {
+    /// Recovers every lost job, and says when to sweep again.
+    pub fn sweep(&mut self, spool: &Spool, poll: Duration, tell: &mut dyn FnMut(Event)) -> Result<Duration> {
+        let claims = spool.claims().inspect_err(|_| self.leases.lost_sight())?;
+        let (remote, local): (Vec<_>, Vec<_>) =
+            claims.iter().partition(|claim| spool.liveness(&claim.owner) == Liveness::Remote);
+        let (expired, again_in) = self.leases.look_at(spool, &remote, poll)?;
+        let mut results: Vec<Result<Local>> = local.into_iter().map(|claim| recover_local(spool, claim)).collect();
+        for (claim, _) in remote.into_iter().zip(expired).filter(|(_, expired)| *expired) {
+            let cause =
+                format!("{} was silent for its lease of {}", claim.owner.host.name(), brief_duration(claim.lease));
+            results.push(recover(spool, claim, cause).map(Local::Settled));
+        }
+
+        let any_dying = results.iter().any(|result| matches!(result, Ok(Local::Dying)));
+        self.stubborn_sweeps = if any_dying { self.stubborn_sweeps.saturating_add(1) } else { 0 };
+        let mut failure = None;
+        for result in results {
+            match result {
+                Ok(Local::Settled(Some(event))) => tell(event),
+                Ok(_) => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.map_or(Ok(if any_dying { again_in.min(SURVIVOR_POLL * self.stubborn_sweeps) } else { again_in }), Err)
+    }
+}
+
+impl LeaseWatch {
+    fn look_at(&mut self, spool: &Spool, claims: &[&Claim], poll: Duration) -> Result<(Vec<bool>, Duration)> {
+        let mut beats = HashMap::new();
+        let mut observed = Vec::new();
+        for claim in claims {
+            let place = (&claim.owner.host, claim.owner.process.instance);
+            let beat = match beats.get(&place) {
+                Some(beat) => *beat,
+                None => spool.last_beat(&claim.owner).inspect_err(|_| self.lost_sight())?,
+            };
+            beats.insert(place, beat);
+            observed.push(Observation { claim: claim.to_string(), lease: claim.lease, beat });
+        }
+        Ok(self.look(os::uptime(), poll, &observed))
+    }
+}
