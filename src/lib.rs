@@ -4,6 +4,7 @@ mod job;
 mod os;
 mod run;
 mod spool;
+mod task;
 mod worker;
 
 /// Property tests run the same cases every time.
