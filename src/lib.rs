@@ -1,11 +1,14 @@
 //! A durable job queue for long calculations. The library exports only the programs' entry points.
 
+mod cli;
 mod job;
 mod os;
 mod run;
 mod spool;
 mod task;
 mod worker;
+
+pub use cli::{btrun_main, queue_main, submit_main, worker_main};
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -11,7 +11,7 @@ pub mod units;
 
 pub use id::{JobId, Token};
 pub use launch::Launch;
-pub use outcome::{Attempt, Ending, Failure, Outcome, Reason, Record, State, signal_name};
+pub use outcome::{Attempt, Ending, Outcome, Reason, Record, State, signal_name};
 pub use resources::{Capacity, GpuSet, Gpus, Resources};
 pub use spec::{Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};
 pub use text::{TextPath, printable};

@@ -1,7 +1,6 @@
 //! Attempts, and how a job ends.
 
 use std::fmt;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -121,14 +120,6 @@ pub struct Record {
     pub attempt: Option<Attempt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
-}
-
-impl Record {
-    /// How long the attempt ran, or has run by `now`.
-    pub fn run_time(&self, now: Timestamp) -> Option<Duration> {
-        let end = self.ending.as_ref().map_or(now, |ending| ending.finished_at);
-        end.duration_since(self.attempt.as_ref()?.started_at).try_into().ok()
-    }
 }
 
 /// `SIGSEGV`, or `signal 40` where there is no name.

@@ -17,7 +17,8 @@ pub struct Host {
 }
 
 impl Host {
-    const MAX_NAME_BYTES: usize = 64;
+    /// A claim's file name has room for no more.
+    const MAX_NAME_BYTES: usize = 48;
 
     fn allows(c: char) -> bool {
         c.is_ascii_alphanumeric() || "._-".contains(c)
@@ -36,8 +37,11 @@ impl Host {
             None => nix::unistd::gethostname()?.to_string_lossy().replace(|c| !Self::allows(c), "_"),
         };
         let id = ["/etc/machine-id", "/var/lib/dbus/machine-id"].iter().find_map(|file| fs::read(file).ok());
-        Self::new(&name, Digest::of(id.unwrap_or_default().trim_ascii()).short()).with_context(|| {
-            format!("'{name}' cannot be a host's name: set BTRUN_HOST to 1 to 64 letters, digits, '.', '_' or '-'")
+        // What is cut off a long name still tells hosts apart.
+        let (kept, cut) = name.split_at(name.floor_char_boundary(Self::MAX_NAME_BYTES));
+        let machine = Digest::of(&[id.unwrap_or_default().trim_ascii(), cut.as_bytes()].concat()).short();
+        Self::new(kept, machine).with_context(|| {
+            format!("'{name}' cannot be a host's name: set BTRUN_HOST to letters, digits, '.', '_' and '-'")
         })
     }
 

@@ -7,7 +7,7 @@ mod identity;
 pub mod process;
 pub mod typed_file;
 
-pub use account::{bane_dir, current_umask, home_dir, user_name};
+pub use account::{bane_dir, current_umask, user_name};
 pub use bell::{Bell, Ringer};
 pub use command::{find_program, output_within, respawn_self};
 pub use identity::{Actor, Host, Instance, Liveness, Process};

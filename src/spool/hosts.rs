@@ -33,7 +33,6 @@ pub struct WorkerInfo {
 
 #[derive(Clone, Debug)]
 pub struct HostReport {
-    pub host: Host,
     /// As stored or detected, whatever the flags of its workers say.
     pub capacity: Option<Capacity>,
     pub workers: Vec<(Process, WorkerInfo)>,
@@ -204,7 +203,6 @@ impl Spool {
         let beats = self.list_if_there(&dir)?.into_iter().filter(|name| name.starts_with(BEAT_PREFIX));
         let ages: Vec<Option<Duration>> = beats.map(|name| self.age(&dir.join(name))).collect::<Result<_>>()?;
         Ok(HostReport {
-            host: host.clone(),
             capacity: self.read_json(&dir.join(CAPACITY_FILE)).ok(),
             workers: self.live_workers(host)?,
             last_seen_ago: ages.into_iter().flatten().min(),

@@ -27,7 +27,7 @@ pub use claim::{Begin, Runnable};
 use disk::{Disk, Durability, RealDisk};
 use error::{At, Optional};
 pub use error::{Result, SpoolError};
-pub use hosts::{HostReport, WorkerInfo};
+pub use hosts::WorkerInfo;
 pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
 pub use read::{Entry, Job};
 pub use recover::{Cancellation, Recovered};

@@ -278,7 +278,7 @@ mod tests {
     #[test]
     fn the_longest_claim_fits_a_file_name() {
         let mut claim = Claim::parse(CLAIM).unwrap();
-        claim.owner.host = Host::parse(&format!("{}@ffffffff", "h".repeat(64))).unwrap();
+        claim.owner.host = Host::parse(&format!("{}@ffffffff", "h".repeat(48))).unwrap();
         claim.owner.process = Process::parse("ffffffff.ffffffff.4194304.31536000000").unwrap();
         claim.purpose = Purpose::Run { gpu_ids: GpuSet(u64::MAX) };
         claim.ticket.needs = Resources { cores: 1_000_000, memory_mb: 1 << 40, gpus: "0.333".parse().unwrap() };

@@ -1,6 +1,6 @@
 //! Whether any host could ever run a job, and whether a worker is there to do it.
 
-use crate::job::{Capacity, Spec};
+use crate::job::{Capacity, Resources, Spec};
 use crate::os::Host;
 use crate::spool::{Result, Spool};
 
@@ -40,6 +40,14 @@ impl Offers {
 
     pub fn add(&mut self, host: &Host, size: Capacity) {
         self.0.push((host.clone(), size));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn holds(&self, needs: &Resources) -> bool {
+        self.0.iter().any(|(_, size)| size.holds(needs))
     }
 
     pub fn includes(&self, size: &Capacity) -> bool {

@@ -1,0 +1,103 @@
+//! Reading a job's output as it grows, while the job's directory moves.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::job::{Attempt, Token};
+use crate::spool::Job;
+
+/// An unfinished line is held back up to this length, so that no character is cut in two.
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+/// The files that hold a stream. A task's output file counts as standard output.
+pub fn files_of(job: &Job, attempt: &Attempt, stream: Stream) -> Vec<PathBuf> {
+    let index = usize::from(stream == Stream::Err);
+    let named = job.spec().and_then(|spec| spec.streams.paths(&spec.workdir, job.entry.id())[index].take());
+    let own = named.unwrap_or_else(|| job.log_paths(attempt)[index].clone());
+    let task = job.spec().and_then(|spec| spec.task.as_ref()).filter(|_| stream == Stream::Out);
+    // Until the script has started, the file may still be an earlier run's.
+    [own]
+        .into_iter()
+        .chain(task.filter(|_| attempt.pid.is_some() || job.entry.is_finished()).map(|task| task.output.to_path_buf()))
+        .collect()
+}
+
+pub struct Follower {
+    stream: Stream,
+    attempt: Option<Token>,
+    offsets: [u64; 2],
+}
+
+impl Follower {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, attempt: None, offsets: [0; 2] }
+    }
+
+    /// Passes on what is new. With `whole_lines`, a last unfinished line waits for the next call.
+    pub fn pump(
+        &mut self,
+        job: &Job,
+        attempt: &Attempt,
+        whole_lines: bool,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        if self.attempt.replace(attempt.token) != Some(attempt.token) {
+            self.offsets = [0; 2];
+        }
+        for (path, offset) in files_of(job, attempt, self.stream).iter().zip(&mut self.offsets) {
+            pump_file(path, offset, whole_lines, sink)?;
+        }
+        Ok(())
+    }
+}
+
+/// The file is opened anew each time: NFS shows another host's writes only then.
+fn pump_file(
+    path: &Path,
+    offset: &mut u64,
+    whole_lines: bool,
+    sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let failed = || format!("cannot read {}", path.display());
+    let _ = path.parent().map(File::open);
+    let mut file = match path.is_file().then(|| File::open(path)) {
+        None => return Ok(()),
+        Some(Err(error)) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
+            return Ok(());
+        }
+        Some(file) => file.with_context(failed)?,
+    };
+    let length = file.metadata().with_context(failed)?.len();
+    if length < *offset {
+        *offset = 0;
+    }
+    let mut buffer = Vec::new();
+    while *offset < length {
+        buffer.clear();
+        file.seek(SeekFrom::Start(*offset))
+            .and_then(|_| (&file).take(BUFFER_BYTES as u64).read_to_end(&mut buffer))
+            .with_context(failed)?;
+        let is_full = buffer.len() == BUFFER_BYTES;
+        let line_end = buffer.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')).map(|last| last + 1);
+        let usable = match line_end {
+            Some(end) if is_full || whole_lines => end,
+            None if whole_lines && !is_full => 0,
+            _ => buffer.len(),
+        };
+        if usable == 0 {
+            break;
+        }
+        sink(&buffer[..usable])?;
+        *offset += usable as u64;
+    }
+    Ok(())
+}

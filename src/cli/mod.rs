@@ -1,0 +1,88 @@
+//! Flags, tables, progress and exit codes: the only code that prints.
+
+mod enqueue;
+mod follow;
+#[cfg(test)]
+mod manual;
+mod output;
+mod place;
+mod queue;
+mod submit;
+mod table;
+mod task;
+mod waiting;
+mod worker;
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use output::{ClosedPipe, UsageError, report};
+
+use crate::run::{self, SUPERVISE_FLAG};
+use crate::worker::detach::{self, DETACHED_FLAG};
+
+/// A job queue for long calculations, with no daemon, database or root
+///
+/// `btrun task` runs every unfinished input in a folder. The other commands are also programs of
+/// their own: btrun-submit, btrun-worker and btrun-q.
+#[derive(Parser)]
+#[command(name = "btrun", version)]
+struct Btrun {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Task(task::Args),
+    Submit(submit::Args),
+    Worker(worker::Args),
+    Queue(queue::Args),
+}
+
+/// Runs `btrun` with this process's arguments.
+pub fn btrun_main() -> ExitCode {
+    main(|| match Btrun::parse().command {
+        Command::Task(args) => task::run(args),
+        Command::Submit(args) => submit::run(args),
+        Command::Worker(args) => worker::run(args),
+        Command::Queue(args) => queue::run(args),
+    })
+}
+
+/// Runs `btrun-submit` with this process's arguments.
+pub fn submit_main() -> ExitCode {
+    main(|| submit::run(submit::Args::parse()))
+}
+
+/// Runs `btrun-worker` with this process's arguments.
+pub fn worker_main() -> ExitCode {
+    main(|| worker::run(worker::Args::parse()))
+}
+
+/// Runs `btrun-q` with this process's arguments.
+pub fn queue_main() -> ExitCode {
+    main(|| queue::run(queue::Args::parse()))
+}
+
+/// `command` says whether all went well. Each program can also be a supervisor or a background
+/// worker, so that none has to find another on the disk.
+fn main(command: impl FnOnce() -> Result<bool>) -> ExitCode {
+    let result = match &env::args_os().skip(1).take(4).collect::<Vec<_>>()[..] {
+        [flag, spool] if flag == SUPERVISE_FLAG => run::serve(Path::new(spool)).map(|()| true),
+        [flag, spool, settings] if flag == DETACHED_FLAG => detach::serve(Path::new(spool), settings).map(|()| true),
+        _ => command(),
+    };
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            report(format_args!("error: {error:#}"));
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `btrun-q cancel`.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::select::{Scope, Selection};
+use crate::cli::output::{Output, despite_closed_pipe, report, usage};
+use crate::cli::waiting::Pace;
+use crate::job::units::parse_duration;
+use crate::job::{JobId, State};
+use crate::run::nudge;
+use crate::spool::{Cancellation, Entry, Spool};
+use crate::worker::recovery::recover_local;
+
+/// How long after the grace period to wait for a job's end. Another host needs a heartbeat to notice.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every unfinished job
+    #[arg(short, long, conflicts_with = "jobs")]
+    all: bool,
+    /// The time between TERM and KILL
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    grace: Duration,
+}
+
+/// Prints the id of each job that it cancelled, once that job's processes are gone.
+pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
+    if args.selection.is_empty() && !args.all {
+        return Err(usage("name a job, give a filter, or cancel everything with --all"));
+    }
+    let selected = args.selection.entries(spool, Scope::Unfinished)?;
+    if selected.is_empty() {
+        report("no unfinished job matches");
+    }
+    // Waiting jobs first, or they would start on the cores that the running ones leave.
+    let (mut pending, claimed): (Vec<Entry>, Vec<Entry>) =
+        selected.into_iter().partition(|entry| !matches!(entry, Entry::Claimed(_)));
+    pending.extend(claimed);
+
+    let mut canceller =
+        Canceller { spool, grace: args.grace, asked: HashSet::new(), out: Output::new(), all_cancelled: true };
+    let (pace, mut deadline) = (Pace::new(spool), None);
+    loop {
+        let left: Vec<JobId> =
+            pending.iter().filter_map(|entry| canceller.step(entry).transpose()).collect::<Result<_>>()?;
+        despite_closed_pipe(canceller.out.flush())?;
+        if left.is_empty() {
+            return Ok(canceller.all_cancelled);
+        }
+        let overdue = Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + args.grace + PATIENCE);
+        if overdue && left.iter().all(|id| canceller.asked.contains(id)) {
+            left.iter().for_each(|id| {
+                report(format_args!("job {id} has not ended yet; the request is saved, and it will not run again"))
+            });
+            return Ok(canceller.all_cancelled);
+        }
+        pace.pause();
+        let mut found = spool.locate(&left)?;
+        pending = left.iter().filter_map(|id| found.remove(id)).collect();
+    }
+}
+
+struct Canceller<'a> {
+    spool: &'a Spool,
+    grace: Duration,
+    /// Jobs that hold a cancel request.
+    asked: HashSet<JobId>,
+    out: Output,
+    all_cancelled: bool,
+}
+
+impl Canceller<'_> {
+    /// The job's id, if it has to be looked at again.
+    fn step(&mut self, entry: &Entry) -> Result<Option<JobId>> {
+        let (spool, id) = (self.spool, entry.id());
+        match entry {
+            Entry::Finished(_) => {
+                match spool.job(entry)?.map(|job| job.state()) {
+                    Some(State::Cancelled) | None => despite_closed_pipe(self.out.line(id))?,
+                    Some(state) => {
+                        report(format_args!("job {id} has already ended: it is {}", state.name()));
+                        self.all_cancelled = false;
+                    }
+                }
+                return Ok(None);
+            }
+            // With no supervisor and no worker, nobody else would end its processes.
+            Entry::Claimed(claim) if self.asked.contains(&id) => drop(recover_local(spool, claim)?),
+            _ => match spool.cancel(entry, self.grace)? {
+                Cancellation::Over => return despite_closed_pipe(self.out.line(id)).map(|()| None),
+                Cancellation::Requested(claim) => {
+                    self.asked.insert(id);
+                    nudge(spool, &claim);
+                }
+                Cancellation::Missed => {}
+            },
+        }
+        Ok(Some(id))
+    }
+}

@@ -1,0 +1,156 @@
+//! A job's fields, as `--json`, `-o`, `show` and the default table print them.
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
+
+use crate::job::units::brief_duration;
+use crate::job::{Ending, Outcome, State, TextPath};
+use crate::os::Liveness;
+use crate::spool::{Entry, Job, Spool};
+
+pub struct Row {
+    pub job: Job,
+    /// What is amiss with an unfinished job.
+    pub warning: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: &'static str,
+    get: fn(&Row) -> Value,
+}
+
+const fn field(name: &'static str, get: fn(&Row) -> Value) -> Field {
+    Field { name, get }
+}
+
+/// Users' scripts rely on these names: add, but never rename or remove.
+pub const FIELDS: &[Field] = &[
+    field("id", |row| json!(row.job.entry.id())),
+    field("name", |row| json!(row.job.spec().map(|spec| &spec.name))),
+    field("batch", |row| json!(row.job.stored.as_ref().ok().map(|stored| stored.batch))),
+    field("state", |row| json!(row.job.state().name())),
+    field("reason", |row| match row.job.outcome() {
+        Some(Outcome::Failed(failure)) => json!(failure.reason),
+        _ => Value::Null,
+    }),
+    field("message", |row| match row.job.outcome() {
+        Some(Outcome::Failed(failure)) => json!(failure.message),
+        _ => json!(row.warning),
+    }),
+    field("exit_code", |row| json!(row.ending().and_then(|ending| ending.exit_code))),
+    field("signal", |row| json!(row.ending().and_then(|ending| ending.signal))),
+    field("attempts", |row| {
+        let earlier = row.job.entry.ticket().map_or(0, |ticket| ticket.attempts);
+        json!(row.job.attempt().map_or(earlier, |attempt| attempt.number))
+    }),
+    field("workdir", |row| json!(row.job.spec().map(|spec| TextPath::escaped(&*spec.workdir)))),
+    field("user", |row| json!(row.job.spec().map(|spec| &spec.user))),
+    field("host", |row| json!(row.job.attempt().map(|attempt| &attempt.host))),
+    field("pid", |row| {
+        json!(row.job.attempt().and_then(|attempt| attempt.pid).filter(|_| row.job.state() == State::Running))
+    }),
+    field("priority", |row| {
+        json!(row.job.entry.ticket().map(|ticket| ticket.priority).or(row.job.spec().map(|spec| spec.priority)))
+    }),
+    field("cores", |row| json!(row.job.spec().map(|spec| spec.needs.cores))),
+    field("memory_mb", |row| json!(row.job.spec().map(|spec| spec.needs.memory_mb).filter(|mib| *mib > 0))),
+    field("gpus", |row| match row.job.spec().map(|spec| spec.needs.gpus) {
+        Some(gpus) if gpus.as_f64().fract() == 0.0 => json!(gpus.devices()),
+        gpus => json!(gpus.map(|gpus| gpus.as_f64())),
+    }),
+    field("gpu_ids", |row| {
+        let given = row.job.attempt().map(|attempt| attempt.gpu_ids).filter(|ids| ids.count() > 0);
+        json!(given.map(|ids| ids.ids().collect::<Vec<_>>()))
+    }),
+    field("backend", |_| json!("local")),
+    field("profile", |_| Value::Null),
+    field("queue", |_| Value::Null),
+    field("native_id", |_| Value::Null),
+    field("submitted_at", |row| time(row.job.stored.as_ref().ok().map(|stored| stored.submitted_at))),
+    field("started_at", |row| time(row.job.attempt().map(|attempt| attempt.started_at))),
+    field("finished_at", |row| time(row.ending().map(|ending| ending.finished_at))),
+    field("cpu_seconds", |row| json!(row.ending().and_then(|ending| ending.cpu_seconds))),
+    field("peak_memory_mb", |row| json!(row.ending().and_then(|ending| ending.peak_memory_mb))),
+];
+
+/// The default table's headings, and their fields.
+pub const COLUMNS: [(&str, &str); 8] = [
+    ("JOBID", "id"),
+    ("STATE", "state"),
+    ("BACKEND", "backend"),
+    ("PROFILE", "profile"),
+    ("PID", "pid"),
+    ("EXIT", "exit_code"),
+    ("JOB_NAME", "name"),
+    ("WORKDIR", "workdir"),
+];
+
+/// RFC 3339 in UTC, always with microseconds, so that the texts sort as the times do.
+fn time(timestamp: Option<jiff::Timestamp>) -> Value {
+    json!(timestamp.map(|timestamp| format!("{timestamp:.6}")))
+}
+
+impl Field {
+    /// By its JSON name or its heading, in any letter case.
+    pub fn named(name: &str) -> Result<Self, String> {
+        let name =
+            COLUMNS.iter().find(|(heading, _)| heading.eq_ignore_ascii_case(name)).map_or(name, |(_, name)| name);
+        FIELDS.iter().find(|field| field.name.eq_ignore_ascii_case(name.trim())).copied().ok_or_else(|| {
+            format!("the fields are {}", FIELDS.iter().map(|field| field.name).collect::<Vec<_>>().join(", "))
+        })
+    }
+
+    /// Empty for nothing.
+    pub fn text(&self, row: &Row) -> String {
+        match (self.get)(row) {
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            Value::Array(items) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(","),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl Row {
+    pub fn new(spool: &Spool, job: Job) -> Self {
+        let warning = job.stored.as_ref().err().cloned().or_else(|| {
+            let Entry::Claimed(claim) = &job.entry else { return None };
+            let host = claim.owner.host.name();
+            match spool.liveness(&claim.owner) {
+                Liveness::Alive => None,
+                Liveness::Remote => {
+                    Some(format!("its host {host} has been silent for {}", brief_duration(spool.silence(claim).ok()??)))
+                }
+                // A supervisor also exits after it has finished its job.
+                _ if !spool.holds(claim).unwrap_or(false) => None,
+                _ => Some(format!("its supervisor is gone; the next worker on {host} will recover it")),
+            }
+        });
+        Self { job, warning }
+    }
+
+    fn ending(&self) -> Option<&Ending> {
+        self.job.record.as_ref()?.ending.as_ref().filter(|_| self.job.entry.is_finished())
+    }
+
+    /// A JSON object with these fields, in this order, and then `extra`.
+    pub fn object<'a>(&'a self, fields: &'a [Field], extra: &'a [(&'static str, Value)]) -> impl Serialize + 'a {
+        Object { row: self, fields, extra }
+    }
+}
+
+struct Object<'a> {
+    row: &'a Row,
+    fields: &'a [Field],
+    extra: &'a [(&'static str, Value)],
+}
+
+impl Serialize for Object<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        self.fields.iter().try_for_each(|field| map.serialize_entry(field.name, &(field.get)(self.row)))?;
+        self.extra.iter().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}

@@ -1,0 +1,90 @@
+//! `btrun-q ls` and `btrun-q history`.
+
+use anyhow::Result;
+
+use super::fields::{COLUMNS, FIELDS, Field, Row};
+use super::select::{Scope, Selection};
+use crate::cli::output::{Output, report};
+use crate::cli::table::Table;
+use crate::spool::Spool;
+
+#[derive(clap::Args, Default)]
+pub struct LsArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Finished jobs too
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only the newest N
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args, Default)]
+struct Format {
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Only the ids
+    #[arg(long, conflicts_with_all = ["json", "fields"])]
+    ids: bool,
+    /// Only these fields of --json, separated by tabs
+    #[arg(short = 'o', long = "output", value_name = "FIELD,...", value_delimiter = ',', value_parser = Field::named)]
+    fields: Vec<Field>,
+    /// Leave out the line of headings
+    #[arg(long)]
+    no_header: bool,
+}
+
+pub fn ls(spool: &Spool, args: &LsArgs) -> Result<()> {
+    let scope = if args.all || args.selection.asks_for_finished() { Scope::Everything } else { Scope::Unfinished };
+    list(spool, &args.selection, scope, &args.format)
+}
+
+pub fn history(spool: &Spool, args: &HistoryArgs) -> Result<()> {
+    list(spool, &args.selection, Scope::History { limit: args.limit }, &args.format)
+}
+
+fn list(spool: &Spool, selection: &Selection, scope: Scope, format: &Format) -> Result<()> {
+    let mut out = Output::new();
+    if format.ids {
+        selection.entries(spool, scope)?.iter().try_for_each(|entry| out.line(entry.id()))?;
+        return out.flush();
+    }
+    let mut rows = selection.jobs(spool, scope)?.map(|job| job.map(|job| Row::new(spool, job)));
+    if format.json {
+        let fields = if format.fields.is_empty() { FIELDS } else { &format.fields };
+        rows.try_for_each(|row| out.json(&row?.object(fields, &[])))?;
+        return out.flush();
+    }
+
+    let columns: Vec<(String, Field)> = match &format.fields[..] {
+        [] => {
+            COLUMNS.iter().filter_map(|(heading, name)| Some((heading.to_string(), Field::named(name).ok()?))).collect()
+        }
+        fields => fields.iter().map(|field| (field.name.to_string(), *field)).collect(),
+    };
+    let (mut table, mut warnings) = (Table::default(), Vec::new());
+    if !format.no_header {
+        table.push(columns.iter().map(|(heading, _)| heading));
+    }
+    for row in rows {
+        let row = row?;
+        table.push(columns.iter().map(|(_, field)| field.text(&row)));
+        warnings.extend(row.warning.map(|warning| format!("warning: job {}: {warning}", row.job.entry.id())));
+    }
+    if format.fields.is_empty() { table.print(&mut out) } else { table.print_tabbed(&mut out) }?;
+    out.flush()?;
+    warnings.iter().for_each(report);
+    Ok(())
+}

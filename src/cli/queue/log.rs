@@ -1,0 +1,63 @@
+//! `btrun-q log`.
+
+use anyhow::{Context, Result, bail};
+
+use super::select::{Scope, Selection};
+use crate::cli::follow::{Follower, Stream};
+use crate::cli::output::{Output, report, usage};
+use crate::cli::waiting::Pace;
+use crate::spool::Spool;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Keep printing until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Standard error instead
+    #[arg(long)]
+    stderr: bool,
+    /// An earlier attempt's log, counted from 1
+    #[arg(long, value_name = "N", conflicts_with = "follow")]
+    attempt: Option<u32>,
+}
+
+pub fn run(spool: &Spool, args: &Args) -> Result<()> {
+    if args.selection.is_empty() {
+        return Err(usage("name a job, or give a filter"));
+    }
+    let mut entry = match &args.selection.some_entries(spool, Scope::Everything)?[..] {
+        [only] => only.clone(),
+        many => bail!("{} jobs match, and a log is one job's: name one by its id", many.len()),
+    };
+    let id = entry.id();
+    let mut follower = Follower::new(if args.stderr { Stream::Err } else { Stream::Out });
+    let (mut out, pace) = (Output::new(), Pace::new(spool));
+    loop {
+        let job = spool.job(&entry)?.with_context(|| format!("job {id} is no longer in the spool"))?;
+        let is_last_look = !args.follow || job.entry.is_finished();
+        let attempt = match (args.attempt, job.attempt()) {
+            (None, Some(current)) => Some(current.clone()),
+            (number, _) => {
+                spool.attempts(&job)?.into_iter().rfind(|attempt| number.is_none_or(|n| n == attempt.number))
+            }
+        };
+        if let Some(attempt) = &attempt {
+            follower.pump(&job, attempt, !is_last_look, &mut |bytes| out.raw(bytes))?;
+            out.flush()?;
+        }
+        // If the job moved while its files were being opened, they were missed.
+        let now = spool.job(&job.entry)?.map_or(job.entry.clone(), |now| now.entry);
+        if is_last_look && now == job.entry {
+            match (attempt, args.attempt) {
+                (None, Some(number)) => bail!("job {id} has no attempt {number}"),
+                (None, None) => report(format_args!("job {id} has no output: it has not started")),
+                _ => {}
+            }
+            return Ok(());
+        }
+        entry = now;
+        pace.pause();
+    }
+}

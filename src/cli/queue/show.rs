@@ -1,0 +1,65 @@
+//! `btrun-q show`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::fields::{FIELDS, Row};
+use super::select::{Scope, Selection};
+use crate::cli::follow::{Stream, files_of};
+use crate::cli::output::{Output, usage};
+use crate::cli::table::Table;
+use crate::job::{Attempt, TextPath};
+use crate::spool::{Job, Spool};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(spool: &Spool, args: &Args) -> Result<()> {
+    if args.selection.is_empty() {
+        return Err(usage("name a job, or give a filter"));
+    }
+    let mut out = Output::new();
+    for (index, entry) in args.selection.some_entries(spool, Scope::Everything)?.iter().enumerate() {
+        let Some(job) = spool.job(entry)? else { continue };
+        let attempts = spool.attempts(&job)?;
+        let paths = paths(&job, attempts.last());
+        let row = Row::new(spool, job);
+        if args.json {
+            out.json(&row.object(FIELDS, &paths.map(|(name, path)| (name, json!(path))) as &[(&str, Value)]))?;
+            continue;
+        }
+        let mut table = Table::default();
+        let fields = FIELDS.iter().map(|field| (field.name, field.text(&row)));
+        let known = fields.chain(paths.map(|(name, path)| (name, path.unwrap_or_default())));
+        known.filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| table.push([format!("{name}:"), value]));
+        for attempt in attempts.iter().filter(|_| attempts.len() > 1) {
+            table.push([
+                format!("attempt {}:", attempt.number),
+                format!("on {} from {:.0}", attempt.host, attempt.started_at),
+            ]);
+        }
+        if index > 0 {
+            out.line("")?;
+        }
+        table.print(&mut out)?;
+    }
+    out.flush()
+}
+
+fn paths(job: &Job, attempt: Option<&Attempt>) -> [(&'static str, Option<String>); 5] {
+    let stream = |stream| files_of(job, attempt?, stream).first().map(TextPath::escaped);
+    let task = job.spec().and_then(|spec| spec.task.as_ref());
+    [
+        ("input", task.map(|task| TextPath::escaped(&*task.input))),
+        ("output", task.map(|task| TextPath::escaped(&*task.output))),
+        ("stdout", stream(Stream::Out)),
+        ("stderr", stream(Stream::Err)),
+        ("job_dir", Some(TextPath::escaped(&job.dir))),
+    ]
+}

@@ -1,0 +1,214 @@
+//! `btrun-submit`.
+
+mod options;
+mod source;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use options::JobOptions;
+use source::Source;
+
+use super::enqueue::{BACKGROUND_IDLE_EXIT, conclude, pin_if_local};
+use super::output::{Output, despite_closed_pipe, report, usage};
+use super::place::SpoolArg;
+use super::waiting::wait_for;
+use super::worker::RunnerArgs;
+use crate::job::{JobId, Launch, NewJob, Resources, Spec, TextPath, printable};
+use crate::os::{self, Actor};
+use crate::spool::{Admission, Batch, Spool};
+use crate::worker::fit::Offers;
+use crate::worker::{Settings, detach};
+
+const WORKER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Put a command, a script or a list of commands into the queue
+///
+/// It prints each job's id and returns; from then on the job survives any crash. A script is copied
+/// at submit, and its "#BTQ --cores 4" lines set options, which the command line overrides. The job
+/// gets this shell's environment and umask.
+#[derive(clap::Parser)]
+#[command(name = "btrun-submit", version, override_usage = USAGE, after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten, next_help_heading = "Job options, also for #BTQ lines")]
+    job: JobOptions,
+    /// One job for each line of FILE, run by bash; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "words", help_heading = "Options")]
+    each_line: Option<PathBuf>,
+    /// Start a background worker, unless a suitable one runs on this host
+    #[arg(long, help_heading = "Options")]
+    detach: bool,
+    /// Like --detach, then wait for the jobs; exit with 1 if any fails
+    #[arg(long, help_heading = "Options")]
+    wait: bool,
+    /// Show the jobs, and submit nothing
+    #[arg(short, long, help_heading = "Options")]
+    dry_run: bool,
+    /// Queue the job even if it is too large for every known host, or its program is missing
+    #[arg(long, help_heading = "Options")]
+    no_fit_check: bool,
+    #[command(flatten, next_help_heading = "Options")]
+    spool: SpoolArg,
+    /// A script and its arguments, or after -- a command, whose words no shell will touch
+    #[arg(value_name = "SCRIPT", trailing_var_arg = true, help_heading = "Arguments")]
+    words: Vec<OsString>,
+}
+
+const USAGE: &str = "btrun-submit [OPTIONS] -- COMMAND [ARG]...
+       btrun-submit [OPTIONS] SCRIPT [ARG]...
+       btrun-submit [OPTIONS] --each-line FILE";
+
+const EXAMPLES: &str = "Examples:
+  btrun-submit -n 8 -m 16G --detach -- xtb big.xyz --opt
+  btrun-submit --wait --each-line commands.txt";
+
+pub fn run(args: Args) -> Result<bool> {
+    let (source, options, script_args) = read_source(&args)?;
+    let launch = options.launch(script_args);
+    let mut spec = options.spec(source.job_count())?;
+    if !args.no_fit_check {
+        check_program(&source, &spec, &launch)?;
+    }
+    let mut starter = Starter { enabled: args.detach || args.wait, settings: None };
+    let known = args.spool.open_existing()?;
+    if let Some(spool) = &known {
+        pin_if_local(spool, &mut spec);
+    }
+    if !args.no_fit_check {
+        check_fit(known.as_ref(), &spec, &mut starter)?;
+    }
+    if args.dry_run {
+        show(source.jobs(&spec))?;
+        return Ok(true);
+    }
+
+    let spool = args.spool.own(known)?;
+    pin_if_local(&spool, &mut spec);
+    let mut ids = Vec::new();
+    let mut batch = spool.batch(&launch);
+    let mut jobs = source.jobs(&spec);
+    while let chunk @ [_, ..] = &jobs.by_ref().take(Batch::CHUNK).collect::<Vec<_>>()[..] {
+        submit_chunk(&mut batch, chunk, &mut ids)?;
+        // After publishing, or a worker that is about to leave could be counted on.
+        starter.ensure_worker(&spool, &spec)?;
+    }
+    if args.wait {
+        let mut checked = Instant::now();
+        return wait_for(&spool, ids, |_| {
+            if checked.elapsed() < WORKER_CHECK_INTERVAL {
+                return Ok(());
+            }
+            checked = Instant::now();
+            starter.ensure_worker(&spool, &spec)
+        });
+    }
+    if !starter.enabled && !has_worker(&spool, &spec) {
+        report(format_args!(
+            "no worker can run this now: start one with 'btrun-worker --detach{}'",
+            args.spool.as_flag()
+        ));
+    }
+    Ok(true)
+}
+
+fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
+    // The words are the tail of the command line, and the parser does not say what came before them.
+    let is_command = std::env::args_os().rev().nth(args.words.len()).is_some_and(|word| word == "--");
+    Ok(match (&args.each_line, &args.words[..]) {
+        (Some(list), _) => (Source::lines(list)?, args.job.clone(), Vec::new()),
+        (None, []) => return Err(usage("nothing to run: give a SCRIPT, -- COMMAND or --each-line FILE")),
+        (None, words) if is_command => (Source::Command(words.into()), args.job.clone(), Vec::new()),
+        (None, [script, script_args @ ..]) => {
+            let (source, from_script) = Source::script(Path::new(script))?;
+            (source, args.job.clone().or(from_script), script_args.into())
+        }
+    })
+}
+
+fn check_program(source: &Source, spec: &Spec, launch: &Launch) -> Result<()> {
+    match source.program() {
+        Some(program) if os::find_program(&program, launch.variable("PATH"), &spec.workdir).is_none() => bail!(
+            "{}: command not found, or not executable; if it will be there when the job starts, add --no-fit-check",
+            program.display()
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn check_fit(spool: Option<&Spool>, spec: &Spec, starter: &mut Starter) -> Result<()> {
+    // It fits any host, which saves the usual submit from reading about them.
+    if spec.needs == Resources::ONE_CORE {
+        return Ok(());
+    }
+    let mut offers = spool.map(Offers::of_hosts).transpose()?.unwrap_or_default();
+    if starter.enabled && !offers.can_run(spec) {
+        offers.add(&Actor::current()?.host, starter.settings()?.limits);
+    }
+    match offers.objection(spec) {
+        Some(objection) => {
+            bail!("the job can never run: {objection}; ask for less, or queue it anyway with --no-fit-check")
+        }
+        None => Ok(()),
+    }
+}
+
+fn has_worker(spool: &Spool, spec: &Spec) -> bool {
+    let can_run = |offers: crate::spool::Result<Offers>| offers.is_ok_and(|offers| offers.can_run(spec));
+    can_run(Offers::of_local_workers(spool)) || can_run(Offers::of_workers(spool))
+}
+
+fn submit_chunk(batch: &mut Batch, chunk: &[NewJob], ids: &mut Vec<JobId>) -> Result<()> {
+    let (admissions, result) = batch.submit(chunk, &|_| true);
+    let known = ids.len();
+    ids.extend(admissions.iter().filter_map(|admission| match admission {
+        Admission::Accepted(id) => Some(*id),
+        _ => None,
+    }));
+    let mut out = Output::new();
+    let printed = ids[known..].iter().try_for_each(|id| out.line(id)).and_then(|()| out.flush());
+    conclude(&admissions, ids.len(), result)?;
+    despite_closed_pipe(printed)
+        .map_err(|error| error.context(format!("{} accepted, but not all ids were printed", ids.len())))
+}
+
+fn show(jobs: impl Iterator<Item = NewJob>) -> Result<()> {
+    let mut out = Output::new();
+    for job in jobs {
+        let about = format!("# {}: {}, in {}", job.spec.name, job.spec.needs, TextPath::escaped(&*job.spec.workdir));
+        out.line(printable(&about))?;
+        out.raw(&job.script)?;
+    }
+    out.flush()
+}
+
+/// Starts the background worker of `--detach` and `--wait`.
+struct Starter {
+    enabled: bool,
+    /// Detected only when needed, since that can mean running `nvidia-smi`.
+    settings: Option<Settings>,
+}
+
+impl Starter {
+    fn settings(&mut self) -> Result<&Settings> {
+        let detect =
+            || Ok(Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..RunnerArgs::default().settings(None, None)? });
+        let settings: Result<Settings> = self.settings.take().map_or_else(detect, Ok);
+        Ok(self.settings.insert(settings?))
+    }
+
+    fn ensure_worker(&mut self, spool: &Spool, spec: &Spec) -> Result<()> {
+        if !self.enabled {
+            return Ok(());
+        }
+        let local = Offers::of_local_workers(spool)?;
+        if !local.can_run(spec)
+            && self.settings()?.limits.holds(&spec.needs)
+            && !local.includes(&self.settings()?.limits)
+        {
+            detach::start(spool, self.settings()?)?;
+        }
+        Ok(())
+    }
+}

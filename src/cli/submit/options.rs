@@ -1,0 +1,149 @@
+//! The options of one job, from the command line or from a script's `#BTQ` lines.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Parser;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use crate::cli::enqueue::own_launch;
+use crate::cli::output::report;
+use crate::job::units::{parse_cores, parse_memory};
+use crate::job::{Gpus, Launch, Resources, Spec, Streams, TextPath, script};
+use crate::os::{self, typed_file};
+
+const MAX_NAME_BYTES: usize = 1024;
+/// All that `--clean-env` keeps.
+const BASIC_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
+const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Parser, Clone, Debug, Default)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true, about = None, long_about = None)]
+pub struct JobOptions {
+    /// The job's name [default: that of the command or script]
+    #[arg(short = 'J', long, value_parser = OsStringValueParser::new().try_map(parse_name))]
+    name: Option<String>,
+    /// Cores to reserve [default: 1]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_cores)]
+    cores: Option<u32>,
+    /// Memory to reserve, in MiB or with a unit such as 4G [default: none]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+    /// GPUs to reserve; a fraction shares one
+    #[arg(long, value_name = "N")]
+    gpus: Option<Gpus>,
+    /// The folder to run in [default: this one]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// A file in the job's folder for standard output; %j is the job's id [default: in the spool]
+    #[arg(short = 'o', long, value_name = "FILE")]
+    stdout: Option<PathBuf>,
+    /// Likewise for standard error
+    #[arg(short = 'e', long, value_name = "FILE")]
+    stderr: Option<PathBuf>,
+    /// Set a variable for the job; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(parse_variable))]
+    env: Vec<(OsString, OsString)>,
+    /// Pass on only HOME, USER and LOGNAME, with a plain PATH
+    #[arg(long)]
+    clean_env: bool,
+    /// Fail, and do not run again, if an attempt is lost in a crash
+    #[arg(long)]
+    no_requeue: bool,
+}
+
+fn parse_name(name: OsString) -> Result<String, String> {
+    let fits = (1..=MAX_NAME_BYTES).contains(&name.len());
+    fits.then(|| TextPath::escaped(name)).ok_or(format!("a name has 1 to {MAX_NAME_BYTES} bytes"))
+}
+
+fn parse_variable(pair: OsString) -> Result<(OsString, OsString), &'static str> {
+    let bytes = pair.as_encoded_bytes();
+    Launch::split_variable(bytes).filter(|_| !bytes.starts_with(b"=")).ok_or("write it as NAME=VALUE")
+}
+
+impl JobOptions {
+    /// The `#BTQ` lines that come before the script's first command.
+    pub fn from_script(path: &Path, text: &[u8]) -> Result<Self> {
+        let mut options = Self::default();
+        let mut in_header = true;
+        for (number, line) in typed_file::lines(text) {
+            let line = line.trim_ascii();
+            in_header &= line.is_empty() || line.starts_with(b"#");
+            let Some(rest) = directive(line) else { continue };
+            let place = format!("{}:{number}", path.display());
+            if !in_header {
+                report(format_args!("warning: {place}: this #BTQ line comes after a command, so it is only a comment"));
+                continue;
+            }
+            let words = script::split(rest).with_context(|| format!("{place}: a quote is not closed"))?;
+            let stated = Self::try_parse_from(words).map_err(|error| {
+                let text = error.to_string();
+                anyhow!("{place}: {}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
+            })?;
+            options = stated.or(options);
+        }
+        Ok(options)
+    }
+
+    /// These options, with `weaker` filling in what they leave open.
+    pub fn or(self, weaker: Self) -> Self {
+        Self {
+            name: self.name.or(weaker.name),
+            cores: self.cores.or(weaker.cores),
+            memory: self.memory.or(weaker.memory),
+            gpus: self.gpus.or(weaker.gpus),
+            workdir: self.workdir.or(weaker.workdir),
+            stdout: self.stdout.or(weaker.stdout),
+            stderr: self.stderr.or(weaker.stderr),
+            env: [weaker.env, self.env].concat(),
+            clean_env: self.clean_env || weaker.clean_env,
+            no_requeue: self.no_requeue || weaker.no_requeue,
+        }
+    }
+
+    pub fn launch(&self, args: Vec<OsString>) -> Launch {
+        let mut launch = Launch { args, stated: self.env.clone(), ..own_launch() };
+        if self.clean_env {
+            launch.inherited.retain(|(name, _)| BASIC_VARIABLES.iter().any(|basic| name == basic));
+            launch.inherited.push(("PATH".into(), BASIC_PATH.into()));
+        }
+        launch
+    }
+
+    /// What all `job_count` jobs have in common. Its name is empty unless one was stated.
+    pub fn spec(&self, job_count: usize) -> Result<Spec> {
+        let stated = self.workdir.as_deref().unwrap_or(Path::new("."));
+        let workdir = stated.canonicalize().with_context(|| format!("cannot use the folder {}", stated.display()))?;
+        ensure!(workdir.is_dir(), "{} is not a folder", stated.display());
+        let is_per_job = |path: &PathBuf| path.as_os_str().as_encoded_bytes().windows(2).any(|pair| pair == b"%j");
+        for path in self.stdout.iter().chain(&self.stderr) {
+            let file = workdir.join(path);
+            ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());
+            ensure!(
+                file.parent().is_some_and(Path::is_dir),
+                "cannot write {}: its folder does not exist",
+                file.display()
+            );
+        }
+        let streams = Streams {
+            stdout: self.stdout.clone().map(Into::into),
+            stderr: self.stderr.clone().map(Into::into),
+            shared: job_count > 1 && !self.stdout.iter().chain(&self.stderr).all(is_per_job),
+        };
+        let needs = Resources {
+            cores: self.cores.unwrap_or(1),
+            memory_mb: self.memory.unwrap_or(0),
+            gpus: self.gpus.unwrap_or_default(),
+        };
+        let plain = Spec::new(self.name.clone().unwrap_or_default(), os::user_name(), workdir.into());
+        Ok(Spec { needs, streams, requeue: !self.no_requeue, ..plain })
+    }
+}
+
+/// What follows `#BTQ` on a directive line.
+fn directive(line: &[u8]) -> Option<&[u8]> {
+    let (mark, rest) = line.split_at_checked(4)?;
+    (mark.eq_ignore_ascii_case(b"#BTQ") && rest.first().is_none_or(u8::is_ascii_whitespace)).then_some(rest)
+}

@@ -1,0 +1,86 @@
+//! Waiting for jobs to end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::output::report;
+use crate::job::{JobId, Outcome};
+use crate::spool::{Area, Entry, Spool, Tracker};
+
+/// Pauses that grow with the wait, so that a short job is seen at once and a long one costs nothing.
+pub struct Pace {
+    began: Instant,
+    longest: Duration,
+}
+
+impl Pace {
+    pub fn new(spool: &Spool) -> Self {
+        Self { began: Instant::now(), longest: Duration::from_millis(if spool.is_on_network() { 1000 } else { 200 }) }
+    }
+
+    pub fn pause(&self) {
+        std::thread::sleep((self.began.elapsed() / 25).clamp(Duration::from_millis(2), self.longest));
+    }
+}
+
+/// Polls a tracker, riding out a spool that is out of reach for a while.
+pub struct Vigil<'a> {
+    pub tracker: Tracker<'a>,
+    spool: &'a Spool,
+    warned: bool,
+}
+
+impl<'a> Vigil<'a> {
+    pub fn new(spool: &'a Spool, ids: impl IntoIterator<Item = JobId>) -> Self {
+        Self { tracker: spool.track(ids), spool, warned: false }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.tracker.pending().is_empty()
+    }
+
+    pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
+        anyhow::ensure!(!self.spool.is_deleted(), "the spool {} was removed", self.spool.root().display());
+        match self.tracker.poll() {
+            Err(error) if error.may_pass() => {
+                if !std::mem::replace(&mut self.warned, true) {
+                    report(format_args!("warning: {error}; still waiting"));
+                }
+                Ok(Vec::new())
+            }
+            ended => Ok(ended?),
+        }
+    }
+}
+
+/// What went wrong with a job that has ended, with its name; `None` if it is done.
+pub fn mishap(spool: &Spool, entry: Option<&Entry>) -> Result<Option<(String, String)>> {
+    if matches!(entry, Some(Entry::Finished(finished)) if finished.bucket.area == Area::Done) {
+        return Ok(None);
+    }
+    let Some(job) = entry.map(|entry| spool.job(entry)).transpose()?.flatten() else {
+        return Ok(Some(("?".into(), "is no longer in the spool".into())));
+    };
+    let name = job.spec().map_or_else(|| "?".into(), |spec| spec.name.clone());
+    Ok(job.outcome().filter(|outcome| *outcome != Outcome::Done).map(|outcome| (name, outcome.to_string())))
+}
+
+/// Waits for all, names those that are not done, and says whether all are. `tend` runs between polls.
+pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> Result<()>) -> Result<bool> {
+    let (mut vigil, pace) = (Vigil::new(spool, ids), Pace::new(spool));
+    let mut all_done = true;
+    loop {
+        for (id, entry) in vigil.poll()? {
+            if let Some((name, what)) = mishap(spool, entry.as_ref())? {
+                report(format_args!("job {id} ({name}) {what}"));
+                all_done = false;
+            }
+        }
+        if vigil.is_over() {
+            return Ok(all_done);
+        }
+        tend(&vigil)?;
+        pace.pause();
+    }
+}

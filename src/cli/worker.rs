@@ -1,0 +1,123 @@
+//! `btrun-worker`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::output::{report, usage};
+use super::place::SpoolArg;
+use crate::job::units::{parse_cores, parse_duration, parse_memory};
+use crate::job::{Capacity, GpuSet};
+use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach};
+
+/// Run queued jobs on this host
+///
+/// A worker claims jobs only while the whole host's use stays within its limits, so any number of
+/// workers can share a host. It also recovers the jobs of dead supervisors and hosts. SIGTERM and
+/// Ctrl-C stop the worker and leave its jobs running.
+#[derive(clap::Parser)]
+#[command(name = "btrun-worker", version, after_help = EXAMPLES)]
+pub struct Args {
+    /// Cores that the host's jobs may use together [default: the physical cores]
+    #[arg(short, long, value_name = "N", value_parser = parse_cores)]
+    cores: Option<u32>,
+    /// Memory that the host's jobs may reserve together, in MiB or with a unit [default: all]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+    #[command(flatten)]
+    runner: RunnerArgs,
+    /// How long this host may be silent before another takes its jobs [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_lease)]
+    lease: Option<Duration>,
+    /// Run in the background
+    #[arg(long)]
+    detach: bool,
+    /// Exit once nothing runs on this host and nothing waiting could start on it
+    #[arg(long, conflicts_with = "idle_exit")]
+    until_empty: bool,
+    /// Exit once that has been so for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    idle_exit: Option<Duration>,
+    #[command(flatten)]
+    spool: SpoolArg,
+}
+
+const EXAMPLES: &str = "Examples:
+  btrun-worker --detach
+  btrun-worker --cores 32 --memory 100G --until-empty";
+
+/// The worker's flags that `btrun task` has too.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct RunnerArgs {
+    /// GPUs that the host's jobs may use together [default: all that nvidia-smi lists]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(GpuSet::LIMIT)))]
+    gpus: Option<u32>,
+    /// The ids of those GPUs, such as 0,1
+    #[arg(long, value_name = "ID,...")]
+    gpu_ids: Option<GpuSet>,
+    /// Seconds between looks for work that sent no notice, as from other hosts [default: 5]
+    #[arg(short = 'w', long, value_name = "SECONDS", value_parser = parse_poll)]
+    poll: Option<Duration>,
+}
+
+fn parse_poll(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|poll| poll.as_millis() >= 10)
+        .ok_or("the shortest interval is 0.01 seconds".into())
+}
+
+fn parse_lease(text: &str) -> Result<Duration, String> {
+    let lease = Duration::from_secs(parse_duration(text)?.as_secs());
+    Some(lease)
+        .filter(|lease| (2..=7 * 86_400).contains(&lease.as_secs()))
+        .ok_or("a lease lasts from 2 seconds to 7 days".into())
+}
+
+impl RunnerArgs {
+    pub fn states_gpus(&self) -> bool {
+        self.gpus.is_some() || self.gpu_ids.is_some()
+    }
+
+    /// Settings for a worker on this machine that stays until it is stopped.
+    pub fn settings(&self, cores: Option<u32>, memory_mb: Option<u64>) -> Result<Settings> {
+        let host = capacity::detect();
+        let gpu_ids = match (self.gpus, self.gpu_ids) {
+            (Some(count), Some(ids)) if count > ids.count() => {
+                return Err(usage(format!("--gpus {count} is more than the {} that --gpu-ids lists", ids.count())));
+            }
+            (Some(count), Some(ids)) => ids.ids().take(count as usize).collect(),
+            (Some(count), None) if count <= host.gpu_ids.count() => host.gpu_ids.ids().take(count as usize).collect(),
+            (Some(count), None) => (0..count).collect(),
+            (None, ids) => ids.unwrap_or(host.gpu_ids),
+        };
+        let limits =
+            Capacity { cores: cores.unwrap_or(host.cores), memory_mb: memory_mb.unwrap_or(host.memory_mb), gpu_ids };
+        Ok(Settings { host, limits, poll: self.poll.unwrap_or(DEFAULT_POLL), lease: DEFAULT_LEASE, idle_exit: None })
+    }
+}
+
+pub fn run(args: Args) -> Result<bool> {
+    let settings = Settings {
+        lease: args.lease.unwrap_or(DEFAULT_LEASE),
+        idle_exit: args.until_empty.then_some(Duration::ZERO).or(args.idle_exit),
+        ..args.runner.settings(args.cores, args.memory)?
+    };
+    let spool = args.spool.open_own()?;
+    let about = format!("on {} with {}, for {}", spool.me().host.name(), settings.limits, spool.root().display());
+    if args.detach {
+        let pid = detach::start(&spool, &settings)?;
+        report(format_args!("worker {pid} runs in the background {about}"));
+        return Ok(true);
+    }
+    let worker = Worker::new(spool, settings)?;
+    let stopper = worker.stopper();
+    worker.run(&mut |event| match event {
+        Event::Ready => report(format_args!("worker {} is ready {about}", std::process::id())),
+        Event::Trouble(trouble) => report(format_args!("warning: {trouble}")),
+        other => report(other),
+    })?;
+    if stopper.is_stopped() {
+        report("worker stopped; any running jobs go on");
+    }
+    Ok(true)
+}
