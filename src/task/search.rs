@@ -14,9 +14,9 @@ use crate::job::{TextPath, printable};
 use crate::os::{bane_dir, typed_file};
 
 const BUILT_IN: [(&str, &str); 3] = [
-    ("demo", include_str!("../../envs/demo.conf")),
-    ("mopac", include_str!("../../envs/mopac.conf")),
-    ("xtb", include_str!("../../envs/xtb.conf")),
+    ("demo", include_str!("../../types/demo.conf")),
+    ("mopac", include_str!("../../types/mopac.conf")),
+    ("xtb", include_str!("../../types/xtb.conf")),
 ];
 
 struct Folder {
@@ -65,7 +65,7 @@ impl SearchPath {
         }
         let folders: Vec<_> = self.folders.iter().map(|folder| shown(&folder.path)).collect();
         let (name, types) = (printable(name), Vec::from_iter(self.names()).join(", "));
-        bail!("unknown task type {name}: no {name}.conf in {}\nChoose one with -t: {types}", folders.join(", "))
+        bail!("unknown task type {name}: no {name}.conf in {}; choose one with -t: {types}", folders.join(", "))
     }
 
     /// Every type that `load` would find.

@@ -55,7 +55,7 @@ impl TaskType {
             ty.notes.extend(warning.map(|text| place(Remark { line, text })));
         }
         if conf.lines(COMMAND).all(|(_, line)| matches!(line.trim_ascii(), [] | [b'#', ..])) {
-            let hints: String = ty.notes.iter().map(|note| format!("\n{note}")).collect();
+            let hints: String = ty.notes.iter().map(|note| format!("; {note}")).collect();
             bail!("{source}: it has no command; write one in a [{COMMAND}] section{hints}");
         }
         let code = ty.code_in_place(&conf);

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 /// Generous, since it only matters when a test fails.
-pub const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Lab {
     root: tempfile::TempDir,
@@ -155,7 +155,9 @@ impl Lab {
     /// Starts a worker, and returns once submitters can see it. `line` may start with `NAME=VALUE`.
     pub fn worker(&self, line: &str) -> Background {
         let worker = self.spawn(line, "worker.log");
-        eventually("the worker is ready", || self.read("worker.log").contains(&format!("worker {} is ready", worker.pid())));
+        eventually("the worker is ready", || {
+            self.read("worker.log").contains(&format!("worker {} is ready", worker.pid()))
+        });
         worker
     }
 

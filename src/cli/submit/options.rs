@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Parser;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
@@ -19,7 +19,7 @@ const BASIC_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
 const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Parser, Clone, Debug, Default)]
-#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true, about = None, long_about = None)]
+#[command(args_override_self = true, about = None, long_about = None)]
 pub struct JobOptions {
     /// The job's name [default: that of the command or script]
     #[arg(short = 'J', long, value_parser = OsStringValueParser::new().try_map(parse_name))]
@@ -78,13 +78,19 @@ impl JobOptions {
                 continue;
             }
             let words = script::split(rest).with_context(|| format!("{place}: a quote is not closed"))?;
-            let stated = Self::try_parse_from(words).map_err(|error| {
+            let stated = Self::parse_words(words).map_err(|error| {
                 let text = error.to_string();
                 anyhow!("{place}: {}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
             })?;
             options = stated.or(options);
         }
         Ok(options)
+    }
+
+    fn parse_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
+        Self::from_arg_matches(
+            &Self::command().no_binary_name(true).disable_help_flag(true).try_get_matches_from(words)?,
+        )
     }
 
     /// These options, with `weaker` filling in what they leave open.
