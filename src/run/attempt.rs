@@ -112,7 +112,12 @@ impl Holder<'_> {
             }
         };
         attempt.pid = Some(started.pid);
-        self.supervisor.keeper.note(attempt.clone());
+        if spool.is_on_network() {
+            // From here on this thread must not wait for the file server.
+            self.supervisor.keeper.note(attempt.clone());
+        } else {
+            let _ = spool.note_attempt(&self.tenure.claim(), &attempt);
+        }
 
         let ended = watch(self.supervisor, self.tenure, started.pid);
         match ended.interruption {

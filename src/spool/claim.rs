@@ -202,8 +202,7 @@ impl Spool {
         if !self.move_into(&dir, bucket, &finished.to_string())? {
             return Ok(false);
         }
-        // Best effort: recovery redoes a lost move, and the next submit clears a stale key.
-        let _ = self.sync(&self.bucket_dir(bucket));
+        // Neither is synced: recovery redoes a lost move, and the next submit clears a stale key.
         if let Some(key) = key {
             let _ = self.release_key(key, claim.ticket.id);
         }

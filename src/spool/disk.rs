@@ -4,6 +4,7 @@
 use std::any::Any;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -49,6 +50,8 @@ pub trait Disk: Send + Sync {
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     /// Makes a file's data, or a directory's names, durable.
     fn sync(&self, path: &Path) -> io::Result<()>;
+    /// Starts writing a file's data out. It promises nothing.
+    fn start_sync(&self, _path: &Path) {}
     /// Makes the whole file system that holds `path` durable.
     fn sync_everything(&self, path: &Path) -> io::Result<()>;
     /// Sets a file's time to the server's present.
@@ -145,6 +148,13 @@ impl Disk for RealDisk {
             // Some file systems keep directories in step by themselves and refuse the request.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
             other => other,
+        }
+    }
+
+    fn start_sync(&self, path: &Path) {
+        if let Ok(file) = open(path) {
+            // SAFETY: the descriptor is open for the length of the call, which takes no pointer.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
         }
     }
 

@@ -1,7 +1,7 @@
 //! File operations that give true answers on NFS too. All of the spool's NFS workarounds are here.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,6 +9,10 @@ use serde::de::DeserializeOwned;
 use super::disk::{Durability, Status};
 use super::error::{At, Optional};
 use super::{Result, Spool, SpoolError};
+
+/// From this many jobs on, one sync of the file system beats syncing each file. It can wait for
+/// other programs' data, which is why smaller submits avoid it.
+const SYNC_EVERYTHING_FROM: usize = 32;
 
 impl Spool {
     /// An NFS client trusts a cached name, or its absence, for up to a minute.
@@ -74,6 +78,16 @@ impl Spool {
 
     pub(super) fn sync(&self, path: &Path) -> Result<()> {
         self.disk.sync(path).at("sync", path)
+    }
+
+    /// Syncs the files and directories of `jobs` jobs, in no particular order.
+    pub(super) fn sync_many(&self, paths: &[PathBuf], jobs: usize) -> Result<()> {
+        if jobs >= SYNC_EVERYTHING_FROM && !self.network {
+            return self.disk.sync_everything(&self.root).at("sync", &self.root);
+        }
+        // Started together, the writes overlap, and a journal commits them all at the first sync.
+        paths.iter().for_each(|path| self.disk.start_sync(path));
+        paths.iter().try_for_each(|path| self.sync(path))
     }
 
     /// Renames to a name that only this caller uses. `false` means that `from` was gone, or the

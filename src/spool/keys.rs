@@ -97,15 +97,12 @@ impl Spool {
     }
 
     /// Without this, a power cut could keep a job and lose the key that keeps out its twin.
-    pub(super) fn sync_keys(&self, keys: &[Digest], in_bulk: bool) -> Result<()> {
+    pub(super) fn sync_keys(&self, keys: &[Digest]) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        if in_bulk && !self.network {
-            return self.disk.sync_everything(&self.root).at("sync", &self.root);
-        }
-        keys.iter().try_for_each(|key| self.sync(&self.key_dir(*key)))?;
-        self.sync(&self.keys_dir())
+        let dirs: Vec<PathBuf> = keys.iter().map(|key| self.key_dir(*key)).chain([self.keys_dir()]).collect();
+        self.sync_many(&dirs, keys.len())
     }
 
     pub(super) fn release_key(&self, key: Digest, holder: JobId) -> Result<()> {

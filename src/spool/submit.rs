@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::disk::Durability;
 use super::error::At;
@@ -16,9 +15,6 @@ use super::names::host_tag;
 use super::{Area, Bucket, LAUNCH_FILE, Result, SCRIPT_FILE, SPEC_FILE, Spool, SpoolError, Ticket, Waiting};
 use crate::job::{Digest, JobId, Launch, NewJob, StoredSpec};
 
-/// From this many jobs on, one sync of the file system beats syncing each file. It can wait for
-/// other programs' data, which is why smaller submits avoid it.
-const SYNC_EVERYTHING_FROM: usize = 32;
 /// How long another submitter may sit on an input's key before its unpublished job is withdrawn.
 const KEY_PATIENCE: Duration = Duration::from_secs(30);
 const KEY_POLL: Duration = Duration::from_millis(10);
@@ -59,7 +55,7 @@ struct Draft<'j> {
 impl Spool {
     pub fn batch(&self, launch: &Launch) -> Batch<'_> {
         let submitted_at = self.disk.now();
-        let first_id = JobId::new(TimeZone::system().to_datetime(submitted_at), self.disk.random() as u32);
+        let first_id = JobId::new(crate::os::local_time(submitted_at), self.disk.random() as u32);
         let launch = launch.encode();
         Batch { spool: self, launch_digest: Digest::of(&launch), launch, first_id, submitted_at, numbered: 0 }
     }
@@ -99,8 +95,8 @@ impl Batch<'_> {
 
     fn write(&self, drafts: &[Draft]) -> Result<()> {
         let spool = self.spool;
-        let in_bulk = drafts.len() >= SYNC_EVERYTHING_FROM && !spool.network;
-        let durability = if in_bulk { Durability::Cached } else { Durability::Synced };
+
+        let mut written = Vec::new();
         for draft in drafts {
             let stored = StoredSpec {
                 id: draft.ticket.id,
@@ -111,25 +107,21 @@ impl Batch<'_> {
                 spec: draft.job.spec.clone(),
             };
             spool.disk.make_dir(&draft.dir).at("create", &draft.dir)?;
-            spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, durability)?;
-            spool.append(&draft.dir.join(SCRIPT_FILE), &draft.job.script, durability)?;
+            spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, Durability::Cached)?;
+            spool.append(&draft.dir.join(SCRIPT_FILE), &draft.job.script, Durability::Cached)?;
             let launch = draft.dir.join(LAUNCH_FILE);
             if draft.index == 0 || spool.disk.link(&drafts[0].dir.join(LAUNCH_FILE), &launch).is_err() {
                 if draft.index > 0 {
                     // A link that reported failure may exist all the same.
                     spool.remove_file(&launch)?;
                 }
-                spool.append(&launch, &self.launch, durability)?;
+                spool.append(&launch, &self.launch, Durability::Cached)?;
+                written.push(launch);
             }
-            if !in_bulk {
-                // Without it, a power cut could publish a directory that lacks its files.
-                spool.sync(&draft.dir)?;
-            }
+            written.extend([draft.dir.join(SPEC_FILE), draft.dir.join(SCRIPT_FILE), draft.dir.clone()]);
         }
-        if in_bulk {
-            spool.disk.sync_everything(&spool.root).at("sync", &spool.root)?;
-        }
-        Ok(())
+        // Without this, a power cut could publish a directory whose files are empty or missing.
+        spool.sync_many(&written, drafts.len())
     }
 
     /// Publishes what is free to go before it waits for any key, so two submitters cannot deadlock.
@@ -178,7 +170,7 @@ impl Batch<'_> {
     fn publish(&self, drafts: &[&Draft], admissions: &mut [Admission]) -> Result<()> {
         let spool = self.spool;
         let keys: Vec<Digest> = drafts.iter().filter_map(|draft| key_of(&draft.job.spec)).collect();
-        spool.sync_keys(&keys, drafts.len() >= SYNC_EVERYTHING_FROM)?;
+        spool.sync_keys(&keys)?;
 
         let mut buckets: BTreeMap<i32, Bucket> = BTreeMap::new();
         let mut published = Vec::new();
@@ -205,7 +197,7 @@ impl Batch<'_> {
 
         // Without these, a power cut would put an acknowledged job back into `tmp/`.
         let synced = buckets.values().try_for_each(|bucket| spool.sync_bucket(*bucket));
-        let synced = synced.and_then(|()| spool.sync(&spool.tmp_dir()));
+
         for (draft, waiting) in published {
             if synced.is_ok() {
                 admissions[draft.index] = Admission::Accepted(draft.ticket.id);
