@@ -14,11 +14,12 @@ use nix::libc;
 use super::outputs::{self, Streams};
 use super::start::{Started, start};
 use super::tenure::Tenure;
+use super::tree::Tree;
 use super::watch::{Ended, Interruption, watch};
 use super::{Assignment, Reply, Supervisor};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec, signal_name};
 use crate::os;
-use crate::spool::{Begin, Runnable};
+use crate::spool::{Begin, Claim, Runnable};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -142,6 +143,9 @@ impl Holder<'_> {
         if spool.is_on_network() && os::uptime() > self.tenure.safe_until() {
             self.tenure.renew(spool, &mut claim)?;
         }
+        if claim.ticket.attempts > 0 {
+            self.end_stragglers(&claim)?;
+        }
         attempt.started_at = Timestamp::now();
         let logs = match Streams::open_logs(&job.stored, &spool.log_paths(&claim)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Preparation::Gone),
@@ -155,6 +159,16 @@ impl Holder<'_> {
         };
         let standing = !self.tenure.is_lost() && spool.record_start(&claim, &job.stored.spec, attempt)?;
         Ok(if standing { Preparation::Ready(logs) } else { Preparation::Gone })
+    }
+
+    /// Another host may have requeued the job while an earlier attempt lived on here, cut off.
+    fn end_stragglers(&self, claim: &Claim) -> Result<()> {
+        for earlier in self.supervisor.spool.attempts_of(claim)? {
+            while !Tree::MarkedWith(earlier.token).kill_until_gone()? {
+                std::thread::sleep(FIRST_RETRY_PAUSE);
+            }
+        }
+        Ok(())
     }
 
     fn finish(&self, attempt: &Attempt, ending: &Ending) -> bool {

@@ -8,7 +8,8 @@ use super::error::Optional;
 use super::{Area, Bucket, Finished, Result, Spool, SpoolError, Waiting};
 
 /// A bucket with this many jobs takes no more. Racing writers may overfill it a little.
-const BUCKET_JOBS: u64 = 256;
+/// The simulation needs buckets that fill, empty and vanish all the time.
+const BUCKET_JOBS: u64 = if cfg!(test) { 2 } else { 256 };
 const MAX_MOVE_TRIES: u32 = 16;
 
 impl Spool {
@@ -79,17 +80,19 @@ impl Spool {
             }
             self.ensure_dir(&self.area_dir(bucket.area))?;
             self.ensure_dir(&dir)?;
+            self.sync(&self.area_dir(bucket.area))?;
             // This client may have cached the bucket's absence.
             self.exists(&dir)?;
         }
         Err(SpoolError::damaged(&dir, "it keeps vanishing"))
     }
 
-    /// Makes the moves into `bucket` durable, and the bucket itself, which another process may have
-    /// made and not synced yet. A bucket that is gone was emptied by later moves, and syncing its
-    /// removal carries those with it.
+    /// Makes the moves into `bucket` durable. A bucket that is gone was emptied by later moves, and
+    /// syncing its removal carries those with it.
     pub(super) fn sync_bucket(&self, bucket: Bucket) -> Result<()> {
-        self.sync(&self.bucket_dir(bucket)).optional()?;
-        self.sync(&self.area_dir(bucket.area))
+        match self.sync(&self.bucket_dir(bucket)).optional()? {
+            Some(()) => Ok(()),
+            None => self.sync(&self.area_dir(bucket.area)),
+        }
     }
 }

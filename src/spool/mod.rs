@@ -15,6 +15,8 @@ mod keys;
 mod names;
 mod read;
 mod recover;
+#[cfg(test)]
+mod simulation;
 mod submit;
 mod track;
 

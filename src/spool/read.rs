@@ -211,6 +211,10 @@ impl Spool {
         self.attempts_in(&job.dir)
     }
 
+    pub fn attempts_of(&self, claim: &Claim) -> Result<Vec<Attempt>> {
+        self.attempts_in(&self.claim_dir(claim))
+    }
+
     pub(super) fn attempts_in(&self, dir: &Path) -> Result<Vec<Attempt>> {
         let mut attempts = Vec::new();
         for name in self.list_if_there(dir)? {

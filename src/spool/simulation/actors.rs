@@ -1,0 +1,149 @@
+//! The simulated processes. They call the spool as the real programs do, and tell the journal.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::promises;
+use super::world::{below, take_turns, world};
+use crate::job::{Attempt, Ending, GpuSet, Launch, NewJob, Outcome, Reason, Spec, TaskInfo};
+use crate::os::Liveness;
+use crate::spool::{Admission, Area, Begin, Cancellation, Claim, Purpose, Result, Spool};
+
+/// One-core jobs that each host runs at once.
+pub const CORES: usize = 1;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Order {
+    pub no_requeue: bool,
+    /// The number of the output that the job stands for.
+    pub output: Option<usize>,
+}
+
+fn open(spool: &Spool) -> Result<()> {
+    if spool.format()?.is_none() { spool.create() } else { Ok(()) }
+}
+
+pub fn submit(spool: &Spool, orders: &[Order]) {
+    if open(spool).is_err() {
+        return;
+    }
+    let job = |order: &Order| {
+        let name = world(|world| world.journal.new_name());
+        let task = order.output.map(|number| TaskInfo {
+            type_name: "t".into(),
+            input: PathBuf::from("/in").into(),
+            output: PathBuf::from(format!("/{number}.log")).into(),
+        });
+        let spec =
+            Spec { requeue: !order.no_requeue, task, ..Spec::new(name.clone(), "u".into(), PathBuf::from("/").into()) };
+        NewJob { spec, script: name.into_bytes() }
+    };
+    let jobs: Vec<NewJob> = orders.iter().map(job).collect();
+    world(|world| world.journal.is_submitting = true);
+    let mut batch = spool.batch(&Launch::default());
+    world(|world| world.journal.is_submitting = false);
+    let (admissions, _) = batch.submit(&jobs, &|_| true);
+    for (job, admission) in jobs.iter().zip(&admissions) {
+        world(|world| world.journal.answered(&job.spec.name, *admission));
+    }
+    if admissions.iter().any(|admission| matches!(admission, Admission::Accepted(_))) {
+        promises::check_one_job_per_output();
+    }
+}
+
+/// Cancels the accepted job with this place in the journal.
+pub fn cancel(spool: &Spool, place: usize) -> Result<()> {
+    let Some(id) = world(|world| world.journal.accepted.get(place).copied()) else { return Ok(()) };
+    let entry = spool.locate(&[id])?.remove(&id);
+    let Some(entry) = entry else {
+        world(|world| world.journal.broke(format!("a reader took the accepted job {id} to be gone")));
+        return Ok(());
+    };
+    if spool.cancel(&entry, Duration::ZERO)? != Cancellation::Missed {
+        world(|world| world.journal.cancelled(id));
+    }
+    Ok(())
+}
+
+pub fn recover(spool: &Spool) -> Result<()> {
+    open(spool)?;
+    for claim in spool.claims()? {
+        let is_lost = match spool.liveness(&claim.owner) {
+            Liveness::Alive => claim.owner == *spool.me(),
+            Liveness::Remote => world(|world| world.silent[claim.owner.host.name().parse::<usize>().unwrap()]),
+            Liveness::Dead | Liveness::Rebooted => true,
+        };
+        if is_lost {
+            spool.recover(&claim, "it was lost")?;
+        }
+    }
+    spool.clear_debris()
+}
+
+/// Claims the first waiting job if the host has room.
+pub fn claim(spool: &Spool) -> Result<Option<Claim>> {
+    open(spool)?;
+    let _lock = spool.lock_host()?;
+    let is_here = |claim: &&Claim| spool.me().shares_boot_with(&claim.owner) && claim.running_on().is_some();
+    if spool.claims()?.iter().filter(is_here).count() >= CORES {
+        return Ok(None);
+    }
+    for bucket in spool.buckets(Area::New)? {
+        for job in spool.waiting_in(bucket)? {
+            let purpose = Purpose::Run { gpu_ids: GpuSet::default() };
+            if let Some(claim) = spool.claim(&job, purpose, spool.me().process, Duration::from_secs(60))? {
+                promises::check_capacity(spool.me());
+                return Ok(Some(claim));
+            }
+        }
+        spool.drop_if_empty(bucket);
+    }
+    Ok(None)
+}
+
+/// Starts the claimed job's script, unless the job is over or gone.
+pub fn start(spool: &Spool, claim: &Claim) -> Option<Attempt> {
+    let turn = world(|world| world.journal.claimed(claim.ticket.id));
+    let outcome = match persist(|| spool.begin(claim)) {
+        Begin::Gone => return None,
+        Begin::Cancelled => Outcome::Cancelled,
+        Begin::Damaged(fault) => Outcome::failed(Reason::Damaged, fault),
+        Begin::Run(job) => {
+            let attempt = Attempt {
+                number: claim.ticket.attempts + 1,
+                token: claim.token,
+                host: spool.me().host.name().into(),
+                started_at: spool.disk.now(),
+                gpu_ids: GpuSet::default(),
+                pid: Some(turn.number),
+            };
+            let may_start = persist(|| spool.record_start(claim, &job.stored.spec, &attempt));
+            return may_start.then(|| world(|world| world.journal.started(&job, turn))).map(|()| attempt);
+        }
+    };
+    persist(|| spool.close(claim, outcome.clone()));
+    None
+}
+
+/// A worker's round, and the supervisor's whole attempt.
+pub fn work(spool: &Spool) -> Result<bool> {
+    let Some(mut claim) = claim(spool)? else { return Ok(false) };
+    let Some(attempt) = start(spool, &claim) else { return Ok(true) };
+    (0..below(8)).for_each(|_| take_turns());
+    if below(4) == 0 {
+        let Some(renewed) = persist(|| spool.renew(&claim)) else { return Ok(true) };
+        claim = renewed;
+    }
+    let outcome = if below(3) == 0 { Outcome::failed(Reason::Exit, "exit code 1") } else { Outcome::Done };
+    let ending = Ending::without_process(outcome, spool.disk.now());
+    world(|world| world.journal.ended(claim.ticket.id, &attempt, &ending.outcome));
+    if persist(|| spool.finish(&claim, Some(&attempt), &ending)) {
+        world(|world| world.journal.delivered(claim.ticket.id, &attempt));
+    }
+    Ok(true)
+}
+
+fn persist<T>(mut step: impl FnMut() -> Result<T>) -> T {
+    let mut tries = std::iter::repeat_with(&mut step).take(1000);
+    tries.find_map(Result::ok).expect("an error never passed")
+}

@@ -1,0 +1,113 @@
+//! One story that uses every operation, told again with a fault at each of its file-system steps.
+
+use nix::libc::{EIO, ENOSPC};
+
+use super::actors::{self, Order};
+use super::promises::settle_and_judge;
+use super::world::{self, Conditions, Running, world};
+use crate::spool::Spool;
+
+const ORDERS: [Order; 5] = [
+    Order { no_requeue: false, output: Some(0) },
+    Order { no_requeue: false, output: None },
+    Order { no_requeue: true, output: Some(1) },
+    Order { no_requeue: false, output: None },
+    Order { no_requeue: false, output: None },
+];
+
+/// A supervisor that dies once its job has started.
+fn start_and_die(spool: &Spool) {
+    if let Ok(Some(claim)) = actors::claim(spool) {
+        actors::start(spool, &claim);
+    }
+}
+
+fn recover(spool: &Spool) {
+    let _ = actors::recover(spool);
+}
+
+/// One process, and what it does.
+type Part = (&'static str, fn(&Spool));
+
+const STORY: [Part; 12] = [
+    ("first use and submit", |spool| actors::submit(spool, &ORDERS)),
+    ("submit a duplicate", |spool| actors::submit(spool, &ORDERS[..1])),
+    ("cancel a waiting job", |spool| drop(actors::cancel(spool, 4))),
+    ("claim, start and finish", |spool| drop(actors::work(spool))),
+    ("start", start_and_die),
+    ("cancel a running job", |spool| drop(actors::cancel(spool, 1))),
+    ("recover as cancelled", recover),
+    ("start with --no-requeue", start_and_die),
+    ("recover as lost", recover),
+    ("start again", start_and_die),
+    ("recover and requeue", recover),
+    ("second attempt", |spool| drop(actors::work(spool))),
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    PowerCut,
+    Error(i32),
+}
+
+/// Tells the story with `fault` at step number `point`, and returns how many steps each part had.
+fn tell(conditions: Conditions, fault: Fault, point: usize) -> Vec<usize> {
+    world::begin(point as u64, conditions);
+    let mut steps = 0;
+    let mut tell_part = |(_, program): &Part| {
+        let (mut process, first) = (Running::start(0, *program), steps);
+        while process.step() {
+            steps += 1;
+            match fault {
+                _ if steps != point => {}
+                Fault::Error(code) => world(|world| world.next_error = Some(code)),
+                Fault::Kill | Fault::PowerCut => break,
+            }
+        }
+        drop(process);
+        if matches!(fault, Fault::PowerCut) && (first + 1..=steps).contains(&point) {
+            world(|world| world.cut_power());
+        }
+        steps - first
+    };
+    let parts = STORY.iter().map(&mut tell_part).collect();
+    let broken = settle_and_judge(false);
+    assert!(broken.is_empty(), "{fault:?} at step {point}: {broken:#?}");
+    parts
+}
+
+fn try_every_point(disk: &str, faults: &[Fault], conditions: impl Fn(&std::path::Path) -> Conditions) {
+    let run = |fault, point| {
+        let folder = tempfile::tempdir().unwrap();
+        tell(conditions(folder.path()), fault, point)
+    };
+    let parts = run(Fault::Kill, 0);
+    assert_eq!(world(|world| world.journal.accepted.len()), ORDERS.len());
+    let points: usize = parts.iter().sum();
+    for fault in faults {
+        (1..=points).for_each(|point| drop(run(*fault, point)));
+    }
+    let parts: Vec<_> = STORY.iter().zip(parts).map(|((name, _), steps)| format!("{name} {steps}")).collect();
+    println!("{disk}: {points} points x {faults:?} ({})", parts.join(", "));
+}
+
+#[test]
+fn every_step_on_the_real_disk_survives_a_kill_and_an_error() {
+    let faults = [Fault::Kill, Fault::Error(ENOSPC), Fault::Error(EIO)];
+    try_every_point("real disk", &faults, |folder| Conditions {
+        real_root: Some(folder.into()),
+        ..Conditions::default()
+    });
+}
+
+#[test]
+fn every_step_survives_a_power_cut() {
+    try_every_point("modelled disk", &[Fault::PowerCut], |_| Conditions::default());
+}
+
+#[test]
+fn every_step_on_a_network_survives_a_kill_and_an_error() {
+    let faults = [Fault::Kill, Fault::Error(ENOSPC), Fault::Error(EIO)];
+    try_every_point("modelled NFS", &faults, |_| Conditions { network: true, ..Conditions::default() });
+}

@@ -1,0 +1,192 @@
+//! What the simulated processes were told and did, and the promises that it must keep.
+
+use std::collections::{HashMap, HashSet};
+
+use super::actors::{self, CORES};
+use super::world::{HOSTS, Running, inspect, world};
+use crate::job::{Attempt, JobId, Outcome, Reason, Token};
+use crate::os::Actor;
+use crate::spool::{Admission, Entry, Runnable, Spool};
+
+#[derive(Default)]
+pub struct Journal {
+    pub accepted: Vec<JobId>,
+    pub power_cuts: u32,
+    pub is_submitting: bool,
+    names: usize,
+    turns: i32,
+    unconfirmed: HashSet<JobId>,
+    /// The names of jobs whose submitter was told that they are not in the queue.
+    turned_away: HashSet<String>,
+    jobs: HashMap<JobId, History>,
+    broken: Vec<String>,
+}
+
+#[derive(Default)]
+struct History {
+    name: String,
+    cancelled: bool,
+    starts: Vec<i32>,
+    endings: HashMap<i32, Outcome>,
+    delivered: Option<i32>,
+}
+
+/// One claim to run a job, and what was certain when it was made.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub number: i32,
+    was_over: bool,
+}
+
+impl Journal {
+    pub fn broke(&mut self, promise: String) {
+        self.broken.push(promise);
+    }
+
+    pub fn new_name(&mut self) -> String {
+        self.names += 1;
+        format!("job{}", self.names)
+    }
+
+    pub fn answered(&mut self, name: &str, admission: Admission) {
+        match admission {
+            Admission::Accepted(id) => self.accepted.push(id),
+            Admission::Unconfirmed(id) => drop(self.unconfirmed.insert(id)),
+            _ => drop(self.turned_away.insert(name.into())),
+        }
+    }
+
+    pub fn cancelled(&mut self, id: JobId) {
+        self.jobs.entry(id).or_default().cancelled = true;
+    }
+
+    pub fn claimed(&mut self, id: JobId) -> Turn {
+        self.turns += 1;
+        let job = self.jobs.entry(id).or_default();
+        Turn { number: self.turns, was_over: job.cancelled || job.delivered.is_some() }
+    }
+
+    pub fn started(&mut self, runnable: &Runnable, turn: Turn) {
+        let (id, spec) = (runnable.stored.id, &runnable.stored.spec);
+        let job = self.jobs.entry(id).or_default();
+        job.name.clone_from(&spec.name);
+        job.starts.push(turn.number);
+        let faults = [
+            (turn.was_over, "ran after it had finished or was cancelled"),
+            (!spec.requeue && job.starts.len() > 1, "ran twice despite --no-requeue"),
+            (runnable.script != spec.name.as_bytes(), "ran another script"),
+        ];
+        self.broken.extend(faults.iter().filter(|(is_so, _)| *is_so).map(|(_, fault)| format!("{id} {fault}")));
+    }
+
+    pub fn ended(&mut self, id: JobId, attempt: &Attempt, outcome: &Outcome) {
+        self.jobs.entry(id).or_default().endings.insert(attempt.pid.unwrap(), outcome.clone());
+    }
+
+    pub fn delivered(&mut self, id: JobId, attempt: &Attempt) {
+        if self.jobs.entry(id).or_default().delivered.replace(attempt.pid.unwrap()).is_some() {
+            self.broke(format!("{id} delivered two results"));
+        }
+    }
+
+    /// What is wrong with a job's final record, if anything.
+    fn fault_of(&self, id: JobId, outcome: &Outcome, attempt: Option<&Attempt>, is_calm: bool) -> Option<&'static str> {
+        let never_claimed = History::default();
+        let job = self.jobs.get(&id).unwrap_or(&never_claimed);
+        let turn = attempt.and_then(|attempt| attempt.pid);
+        let reason = if let Outcome::Failed(failure) = outcome { Some(failure.reason) } else { None };
+        let is_a_result = *outcome == Outcome::Done || reason == Some(Reason::Exit);
+        let faults = [
+            (reason == Some(Reason::Damaged), "was damaged"),
+            (
+                is_a_result && turn.and_then(|turn| job.endings.get(&turn)) != Some(outcome),
+                "has a result that no attempt gave",
+            ),
+            // A power cut can undo a later claim as a whole.
+            (is_a_result && self.power_cuts == 0 && job.starts.iter().max() > turn.as_ref(), "has a superseded result"),
+            (job.delivered.is_some() && (!is_a_result || job.delivered != turn), "lost the result that it delivered"),
+            (is_calm && *outcome != Outcome::Cancelled && job.starts.len() != 1, "did not run exactly once"),
+        ];
+        faults.iter().find(|(is_so, _)| *is_so).map(|(_, fault)| *fault)
+    }
+}
+
+pub fn check_capacity(worker: &Actor) {
+    let claims = inspect(|spool| spool.claims().unwrap());
+    if claims.iter().filter(|claim| worker.shares_boot_with(&claim.owner) && claim.running_on().is_some()).count()
+        > CORES
+    {
+        world(|world| world.journal.broke(format!("host {} is overbooked", worker.host)));
+    }
+}
+
+pub fn check_one_job_per_output() {
+    let output_if_live = |spool: &Spool, entry: &Entry| {
+        let dir = spool.entry_dir(entry);
+        let tokens =
+            spool.list(&dir).ok()?.into_iter().filter_map(|name| name.strip_suffix(".json")?.parse::<Token>().ok());
+        let has_ended =
+            tokens.filter_map(|token| spool.read_record(&dir, token).ok()?).any(|record| record.ending.is_some());
+        let is_doubtful = world(|world| world.journal.unconfirmed.contains(&entry.id()));
+        let task = spool.load_spec(&dir, entry.id()).ok()?.spec.task.filter(|_| !has_ended && !is_doubtful)?;
+        Some(task.output.to_path_buf())
+    };
+    let outputs: Vec<_> = inspect(|spool| {
+        spool.unfinished().unwrap_or_default().iter().filter_map(|entry| output_if_live(spool, entry)).collect()
+    });
+    if outputs.iter().collect::<HashSet<_>>().len() < outputs.len() {
+        world(|world| world.journal.broke("two unfinished jobs stand for one output".into()));
+    }
+}
+
+fn check_state_table() {
+    let (problems, _) = inspect(|spool| spool.check().unwrap());
+    world(|world| {
+        problems
+            .iter()
+            .for_each(|problem| world.journal.broke(format!("{}: {}", problem.path.display(), problem.fault)))
+    });
+}
+
+/// With every process gone and no more faults, a worker drains the spool. Returns the broken
+/// promises. `is_calm` says that there was no fault at all.
+pub fn settle_and_judge(is_calm: bool) -> Vec<String> {
+    world(|world| {
+        (world.conditions.error_rate, world.conditions.lost_reply_rate, world.next_error) = (0.0, 0.0, None);
+        world.silent = [true; HOSTS];
+    });
+    if inspect(|spool| spool.format().unwrap().is_some()) {
+        check_state_table();
+        check_one_job_per_output();
+    }
+    let mut drainer = Running::start(0, |spool| {
+        let drained = actors::recover(spool).and_then(|()| {
+            while actors::work(spool)? {}
+            Ok(())
+        });
+        drained.unwrap_or_else(|error| world(|world| world.journal.broke(format!("recovery failed: {error}"))));
+    });
+    while drainer.step() {}
+    drop(drainer);
+    check_state_table();
+
+    let jobs = inspect(|spool| {
+        spool.everything().unwrap().iter().map(|entry| spool.job(entry).unwrap().unwrap()).collect::<Vec<_>>()
+    });
+    world(|world| {
+        let journal = &mut world.journal;
+        let mut broken = std::mem::take(&mut journal.broken);
+        let lost = journal.accepted.iter().filter(|id| jobs.iter().all(|job| job.entry.id() != **id));
+        broken.extend(lost.map(|id| format!("{id} was accepted and is lost")));
+        let ghosts = journal.jobs.values().filter(|job| journal.turned_away.contains(&job.name));
+        broken.extend(ghosts.map(|job| format!("{} was turned away and ran", job.name)));
+        for job in &jobs {
+            let id = job.entry.id();
+            let fault = job
+                .outcome()
+                .map_or(Some("never finished"), |outcome| journal.fault_of(id, &outcome, job.attempt(), is_calm));
+            broken.extend(fault.map(|fault| format!("{id} {fault}")));
+        }
+        broken
+    })
+}
