@@ -4,6 +4,7 @@ mod cli;
 mod job;
 mod os;
 mod run;
+mod service;
 mod spool;
 mod task;
 mod worker;

@@ -1,5 +1,6 @@
 //! Flags, tables, progress and exit codes: the only code that prints.
 
+mod doctor;
 mod enqueue;
 mod follow;
 #[cfg(test)]
@@ -7,6 +8,7 @@ mod manual;
 mod output;
 mod place;
 mod queue;
+mod service;
 mod submit;
 mod table;
 mod task;
@@ -41,6 +43,7 @@ enum Command {
     Submit(submit::Args),
     Worker(worker::Args),
     Queue(queue::Args),
+    Doctor(doctor::Args),
 }
 
 /// Runs `btrun` with this process's arguments.
@@ -50,6 +53,7 @@ pub fn btrun_main() -> ExitCode {
         Command::Submit(args) => submit::run(args),
         Command::Worker(args) => worker::run(args),
         Command::Queue(args) => queue::run(args),
+        Command::Doctor(args) => doctor::run(args),
     })
 }
 

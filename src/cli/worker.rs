@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::output::{report, usage};
 use super::place::SpoolArg;
+use super::service::{self, Manager};
 use crate::job::units::{parse_cores, parse_duration, parse_memory};
 use crate::job::{Capacity, GpuSet};
 use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach};
@@ -38,12 +39,37 @@ pub struct Args {
     /// Exit once that has been so for this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     idle_exit: Option<Duration>,
+    /// Have a worker with the other flags start at every boot [default: systemd if it answers, else cron]
+    #[arg(long, value_name = "MANAGER", require_equals = true, conflicts_with = "detach")]
+    install_service: Option<Option<Manager>>,
     #[command(flatten)]
     spool: SpoolArg,
 }
 
+impl Args {
+    /// The flags that were given, for a service. What was left out is detected anew at each boot.
+    fn restated(&self) -> Vec<String> {
+        let Self { cores, memory, runner, lease, until_empty, idle_exit, detach: _, install_service: _, spool: _ } =
+            self;
+        let RunnerArgs { gpus, gpu_ids, poll } = runner;
+        let seconds = |duration: &Option<Duration>| duration.map(|duration| duration.as_secs_f64().to_string());
+        let valued = [
+            ("cores", cores.map(|cores| cores.to_string())),
+            ("memory", memory.map(|memory| memory.to_string())),
+            ("gpus", gpus.map(|gpus| gpus.to_string())),
+            ("gpu-ids", gpu_ids.map(|ids| ids.to_string())),
+            ("poll", seconds(poll)),
+            ("lease", seconds(lease)),
+            ("idle-exit", seconds(idle_exit)),
+        ];
+        let flags = valued.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+        flags.chain(until_empty.then(|| "--until-empty".into())).collect()
+    }
+}
+
 const EXAMPLES: &str = "Examples:
   btrun-worker --detach
+  btrun-worker --install-service --cores 32
   btrun-worker --cores 32 --memory 100G --until-empty";
 
 /// The worker's flags that `btrun task` has too.
@@ -103,10 +129,14 @@ pub fn run(args: Args) -> Result<bool> {
         ..args.runner.settings(args.cores, args.memory)?
     };
     let spool = args.spool.open_own()?;
+    if let Some(manager) = args.install_service {
+        return service::install(manager, &spool, args.restated()).map(|()| true);
+    }
     let about = format!("on {} with {}, for {}", spool.me().host.name(), settings.limits, spool.root().display());
     if args.detach {
         let pid = detach::start(&spool, &settings)?;
         report(format_args!("worker {pid} runs in the background {about}"));
+        service::warn_of_logout();
         return Ok(true);
     }
     let worker = Worker::new(spool, settings)?;

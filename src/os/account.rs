@@ -15,7 +15,7 @@ pub fn user_name() -> String {
     passwd_entry().map_or_else(|| getuid().to_string(), |user| user.name)
 }
 
-fn home_dir() -> Option<PathBuf> {
+pub fn home_dir() -> Option<PathBuf> {
     let stated = env::var_os("HOME").filter(|home| !home.is_empty());
     stated.map(PathBuf::from).or_else(|| Some(passwd_entry()?.dir))
 }

@@ -4,13 +4,16 @@ mod account;
 mod bell;
 mod command;
 mod identity;
+pub mod logind;
+mod mount;
 pub mod process;
 pub mod typed_file;
 
-pub use account::{bane_dir, current_umask, user_name};
+pub use account::{bane_dir, current_umask, home_dir, user_name};
 pub use bell::{Bell, Ringer};
 pub use command::{find_program, output_within, respawn_self};
 pub use identity::{Actor, Host, Instance, Liveness, Process};
+pub use mount::Mount;
 
 use std::path::Path;
 use std::time::Duration;

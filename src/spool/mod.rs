@@ -13,6 +13,7 @@ mod files;
 mod hosts;
 mod keys;
 mod names;
+mod probe;
 mod read;
 mod recover;
 #[cfg(test)]
@@ -123,13 +124,23 @@ impl Spool {
         }
     }
 
-    /// Safe to run in any number of processes at once, and again after a crash.
-    fn create(&self) -> Result<()> {
+    /// An error if a spool may not be made at `root`, because other files are there.
+    pub fn check_vacant(root: &Path, me: Actor) -> Result<()> {
+        Self::at(root, me)?.refuse_other_files()
+    }
+
+    fn refuse_other_files(&self) -> Result<()> {
         let names = self.list_if_there(&self.root)?;
         let was_spool = FOLDERS.iter().all(|folder| names.iter().any(|name| name == folder));
         if !was_spool && !names.iter().all(|name| is_root_name(name)) {
             return Err(SpoolError::NotASpool { root: self.root.clone() });
         }
+        Ok(())
+    }
+
+    /// Safe to run in any number of processes at once, and again after a crash.
+    fn create(&self) -> Result<()> {
+        self.refuse_other_files()?;
         self.ensure_dirs(&self.root)?;
         self.restore_folders()?;
         // Whoever sees the format file relies on the whole path to the spool surviving a power cut.

@@ -4,6 +4,7 @@
 
 mod conf;
 mod prepare;
+mod program;
 mod scan;
 mod script;
 mod search;
@@ -14,6 +15,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use prepare::{Prepared, prepare};
+pub use program::{Program, find_program};
 pub use scan::{Input, scan};
 pub use search::SearchPath;
 pub use task_type::TaskType;

@@ -30,6 +30,16 @@ pub struct SearchPath {
     folders: Vec<Folder>,
 }
 
+/// One `TYPE.conf` on the search path.
+pub struct Listed {
+    pub name: String,
+    pub source: String,
+    pub is_built_in: bool,
+    /// An earlier folder has a type of this name.
+    pub is_hidden: bool,
+    pub loaded: Result<TaskType>,
+}
+
 impl SearchPath {
     pub fn new(config_dir: Option<&Path>) -> Result<Self> {
         if let Some(dir) = config_dir {
@@ -66,6 +76,33 @@ impl SearchPath {
         let folders: Vec<_> = self.folders.iter().map(|folder| shown(&folder.path)).collect();
         let (name, types) = (printable(name), Vec::from_iter(self.names()).join(", "));
         bail!("unknown task type {name}: no {name}.conf in {}; choose one with -t: {types}", folders.join(", "))
+    }
+
+    /// Every file on the search path, under the rules of `load`, and the built-in types that none hides.
+    pub fn load_all(&self) -> Vec<Listed> {
+        let (mut all, mut seen) = (Vec::<Listed>::new(), BTreeSet::new());
+        for name in self.names() {
+            let before = all.len();
+            for folder in &self.folders {
+                let file = folder.path.join(format!("{name}.conf"));
+                // A folder may be on the path twice.
+                if fs::symlink_metadata(&file).is_ok_and(|link| seen.insert((link.dev(), link.ino(), name.clone()))) {
+                    let (source, loaded) = (shown(&file), load_file(&name, &file, folder));
+                    all.push(Listed {
+                        name: name.clone(),
+                        source,
+                        is_built_in: false,
+                        is_hidden: all.len() > before,
+                        loaded,
+                    });
+                }
+            }
+            if all.len() == before {
+                let (source, loaded) = (format!("built-in {name}.conf"), self.load(&name));
+                all.push(Listed { name, source, is_built_in: true, is_hidden: false, loaded });
+            }
+        }
+        all
     }
 
     /// Every type that `load` would find.

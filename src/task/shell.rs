@@ -114,6 +114,24 @@ pub fn here_document_ends(line: &[u8]) -> Vec<Vec<u8>> {
     candidates.into_iter().filter_map(word_after).collect()
 }
 
+/// The word that names the program on the first line of `code`, unless finding it would run something.
+pub fn first_word(code: &[u8]) -> Option<&[u8]> {
+    let line = code.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).find(|l| !matches!(l, [] | [b'#', ..]))?;
+    let Shape { end, bare, .. } = shape(line);
+    let mut start = 0;
+    for stop in bare.into_iter().filter(|at| b" \t;&|<>()".contains(&line[*at])).chain([end]) {
+        let (word, next) = (&line[start..stop], line.get(stop).filter(|_| stop < end));
+        let name = word.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
+        if !word.is_empty() && word.get(name) != Some(&b'=') {
+            let runs_code = word.contains(&b'`') || word.windows(2).any(|pair| pair == b"$(");
+            return (!runs_code && !shape(word).open && next != Some(&b'(')).then_some(word);
+        }
+        next.filter(|byte| byte.is_ascii_whitespace())?;
+        start = stop + 1;
+    }
+    None
+}
+
 /// The line and cause of the first syntax error in `script`. Nothing in it is run.
 pub fn syntax_error(script: &[u8]) -> io::Result<Option<(usize, String)>> {
     let mut bash = Command::new("bash");

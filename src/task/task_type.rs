@@ -7,8 +7,8 @@ use super::conf::{COMMAND, Conf, Entry, MAIN, Remark, SETUP};
 use super::shell;
 use crate::job::{printable, units};
 
-/// The keys that [`TaskType::set`] reads. Any other is the user's own variable.
-const KEYS: [&str; 5] = ["CONF_CORES", "CONF_MEMORY", "SUFFIX", "OUTPUT_SUFFIX", "IGNORE"];
+/// The keys that btrun reads. Any other is the user's own variable.
+const KEYS: [&str; 6] = ["CONF_CORES", "CONF_MEMORY", "SUFFIX", "OUTPUT_SUFFIX", "IGNORE", "PROGRAM"];
 /// A type that set these would make a job use other than what was reserved or scanned.
 const SET_BY_BTRUN: [&str; 5] = ["CORES", "MEMORY", "ACTUAL_INPUT_FILE", "ACTUAL_OUTPUT_FILE", "INPUT_STEM"];
 

@@ -114,7 +114,10 @@ impl Lab {
         let root = tempfile::Builder::new().prefix("btrun-test-").tempdir().unwrap();
         let [dir, home, bin] = ["work", "home", "bin"].map(|name| root.path().canonicalize().unwrap().join(name));
         [&dir, &home, &bin].iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        Self { spool: home.join(".bane/task/btrun/spool"), root, dir, home, bin, expects_damage: false }
+        let lab = Self { spool: home.join(".bane/task/btrun/spool"), root, dir, home, bin, expects_damage: false };
+        // The machine's own logind must not decide what a test sees.
+        lab.stand_in("loginctl", "exit 1");
+        lab
     }
 
     /// One of the four programs, or any other, with nothing of the real user's environment.
