@@ -192,6 +192,10 @@ impl Spool {
     }
 
     fn rewrite_record(&self, finished: &Finished, problem: &Problem) -> Result<()> {
+        let path = record_path(&problem.path, finished.token);
+        if self.status(&path)?.is_some_and(|status| status.is_dir) {
+            self.move_to(&path, &path.with_extension(format!("damaged.{}", self.new_token())))?;
+        }
         let outcome = match finished.bucket.area {
             Area::Done => Outcome::Done,
             _ => Outcome::failed(Reason::Damaged, &problem.fault),
@@ -201,6 +205,6 @@ impl Spool {
             attempt: self.attempts_in(&problem.path)?.pop(),
             ending: Some(Ending::without_process(outcome, finished_at)),
         };
-        self.append_record(&record_path(&problem.path, finished.token), &record, Durability::Synced)
+        self.append_record(&path, &record, Durability::Synced)
     }
 }
