@@ -3,6 +3,8 @@
 //! When a test ends, the spool must pass the state checker, and whatever it started is killed.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod storm;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -230,6 +232,11 @@ impl Lab {
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let name = |pid| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim().to_string();
         pids.filter(ours).map(|pid| (pid, name(pid))).collect()
+    }
+
+    /// Those of them that have this name.
+    pub fn named(&self, name: &str) -> Vec<i32> {
+        self.processes().into_iter().filter(|(_, found)| found == name).map(|(pid, _)| pid).collect()
     }
 
     /// Kills everything that this test started, as a power cut would.

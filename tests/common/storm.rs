@@ -1,0 +1,127 @@
+//! The kill storm: jobs run while their submitters, workers and supervisors are killed at random.
+
+use std::collections::HashSet;
+use std::fs;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::{Background, DEADLINE, Lab, signal};
+
+const CORES: usize = 4;
+const SUBMITTERS: u64 = 2;
+
+/// The kernel frees a lock only when the last process that holds it is gone, so the jobs themselves
+/// see any overlap. One lock stands for the job, and one for each core; slots are picked one job at a time.
+const JOB: &str = r#"#!/bin/bash
+exec 8>"locks/$BTRUN_JOB_ID" 9>locks/picking
+flock -n -E 99 8; [ $? = 99 ] && echo "two live attempts of $BTRUN_JOB_ID" >> faults
+flock 9 || exit
+for ((slot = held = 0; slot < $1 && held < CORES; slot++)); do
+    exec {file}>"locks/$slot"
+    # Any other status means that recovery is killing this attempt.
+    flock -n -E 99 $file; case $? in 0) ((++held)) ;; 99) ;; *) exit 1 ;; esac
+done
+exec 9>&-
+((held == CORES)) || echo "no free core for $BTRUN_JOB_ID" >> faults
+echo "$BTRUN_JOB_ID $BTRUN_ATTEMPT" >> starts
+sleep 0.05
+echo "$BTRUN_JOB_ID" >> ends
+"#;
+
+/// The seed fixes the choices, but not the machine's timing.
+pub fn rage(jobs: usize, seed: u64) {
+    let lab = Lab::new();
+    lab.write("job.btq", JOB);
+    fs::create_dir(lab.dir.join("locks")).unwrap();
+    lab.ok("btrun-q ls");
+    let (left, began) = (AtomicUsize::new(jobs), Instant::now());
+    let mut rng = StdRng::seed_from_u64(seed);
+    let start_worker = || lab.spawn(&format!("btrun-worker -c {CORES} -w 0.1"), "worker.log");
+    let mut workers = [(); 3].map(|()| start_worker());
+    let (mut accepted, mut kills) = (Vec::new(), [0; 3]);
+    std::thread::scope(|scope| {
+        let (lab, left) = (&lab, &left);
+        let submitters: Vec<_> = (1..=SUBMITTERS).map(|n| scope.spawn(move || submit(lab, left, seed + n))).collect();
+        let (mut progress, mut progress_at) = (0, Instant::now());
+        while !submitters.iter().all(|submitter| submitter.is_finished()) || !lab.ok("btrun-q ls --ids").out.is_empty()
+        {
+            for _ in 0..10 {
+                std::thread::sleep(Duration::from_millis(rng.random_range(10..150)));
+                let supervisors = lab.named("btrun-supervise");
+                if supervisors.is_empty() || rng.random_bool(0.3) {
+                    workers[rng.random_range(0..3)] = start_worker();
+                    kills[1] += 1;
+                } else {
+                    signal(supervisors[rng.random_range(0..supervisors.len())], Signal::SIGKILL);
+                    kills[2] += 1;
+                }
+            }
+            let ended = lab.read("ends").len();
+            if ended > progress {
+                (progress, progress_at) = (ended, Instant::now());
+            }
+            assert!(progress_at.elapsed() < DEADLINE, "the queue is stuck: {}", lab.ok("btrun-q ls").out);
+        }
+        for (ids, killed) in submitters.into_iter().map(|submitter| submitter.join().unwrap()) {
+            accepted.extend(ids);
+            kills[0] += killed;
+        }
+    });
+    lab.ok("btrun-q wait");
+
+    assert_eq!(lab.read("faults"), "", "seed {seed}");
+    let (history, starts, ends) = (lab.jobs(), lab.read("starts"), lab.read("ends"));
+    let (ended, mut known, mut reruns) = (ends.lines().collect::<HashSet<_>>(), HashSet::new(), 0);
+    for job in &history {
+        let id = job["id"].as_str().unwrap();
+        assert!(known.insert(id), "{id} is in the history twice");
+        // An unlucky job may use up its attempts, which is on record and so no loss.
+        let gave_up = job["reason"] == "lost" && job["attempts"] == 5;
+        assert!(gave_up || job["state"] == "done" && ended.contains(id), "seed {seed}: {job}");
+        reruns += job["attempts"].as_u64().unwrap() - 1;
+    }
+    accepted.iter().for_each(|id| assert!(known.contains(&**id), "seed {seed}: {id} is lost"));
+    assert_eq!(starts.lines().collect::<HashSet<_>>().len(), starts.lines().count(), "an attempt was not counted");
+    assert!(accepted.len() >= jobs && reruns > 0 && !kills.contains(&0), "the storm was too mild: {kills:?}");
+    let done = history.iter().filter(|job| job["state"] == "done").count();
+    let [submitters, workers, supervisors] = kills;
+    println!(
+        "seed {seed}: {} ids printed, {} jobs in the history, {done} done, {reruns} reruns; killed {submitters} \
+         submitters, {workers} workers and {supervisors} supervisors in {:.0?}",
+        accepted.len(),
+        history.len(),
+        began.elapsed()
+    );
+}
+
+/// The ids that were printed, and how many submits were killed before their end.
+fn submit(lab: &Lab, left: &AtomicUsize, seed: u64) -> (Vec<String>, usize) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let (mut ids, mut killed, mut usual) = (Vec::new(), 0, Duration::from_millis(5));
+    while left.load(SeqCst) > 0 {
+        let cores = [1, 1, 1, 2][rng.random_range(0..4)];
+        let mut command = lab.line(&format!("btrun-submit --no-fit-check -n {cores} job.btq {CORES}"));
+        let mut submitter = Background(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        let (began, is_doomed) = (Instant::now(), rng.random_bool(0.2));
+        if is_doomed {
+            std::thread::sleep(usual.mul_f64(rng.random()));
+            submitter.0.kill().unwrap();
+        }
+        let printed = std::io::read_to_string(submitter.0.stdout.take().unwrap()).unwrap();
+        usual = if is_doomed { usual } else { began.elapsed() };
+        match submitter.0.wait().unwrap().code() {
+            None => killed += 1,
+            Some(code) => assert_eq!(code, 0, "a submit failed"),
+        }
+        if let Some(id) = printed.strip_suffix('\n') {
+            ids.push(id.into());
+            let _ = left.try_update(SeqCst, SeqCst, |left| left.checked_sub(1));
+        }
+    }
+    (ids, killed)
+}
