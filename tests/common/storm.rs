@@ -29,7 +29,7 @@ done
 exec 9>&-
 ((held == CORES)) || echo "no free core for $BTRUN_JOB_ID" >> faults
 echo "$BTRUN_JOB_ID $BTRUN_ATTEMPT" >> starts
-sleep 0.05
+sleep 0.02
 echo "$BTRUN_JOB_ID" >> ends
 "#;
 
@@ -52,7 +52,7 @@ pub fn rage(jobs: usize, seed: u64) {
         {
             for _ in 0..10 {
                 std::thread::sleep(Duration::from_millis(rng.random_range(10..150)));
-                let supervisors = lab.named("btrun-supervise");
+                let supervisors = supervisors(lab);
                 if supervisors.is_empty() || rng.random_bool(0.3) {
                     workers[rng.random_range(0..3)] = start_worker();
                     kills[1] += 1;
@@ -97,6 +97,16 @@ pub fn rage(jobs: usize, seed: u64) {
         history.len(),
         began.elapsed()
     );
+}
+
+/// Between fork and exec a script has its supervisor's name, and killing it would rightly fail the job.
+fn supervisors(lab: &Lab) -> Vec<i32> {
+    let named = lab.named("btrun-supervise");
+    let parent = |pid: i32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    named.iter().copied().filter(|pid| parent(*pid).is_some_and(|parent| !named.contains(&parent))).collect()
 }
 
 /// The ids that were printed, and how many submits were killed before their end.
