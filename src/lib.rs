@@ -2,6 +2,7 @@
 
 mod cli;
 mod job;
+mod judge;
 mod os;
 mod run;
 mod service;

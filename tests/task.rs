@@ -44,7 +44,7 @@ fn gaussian_lab(stand_in: &str) -> Lab {
     let lab = lab_with(COPY, &["1.gjf", "2.gjf", "3.gjf", "1.log"]);
     lab.write(lab.home.join(".bane/task/envs/g16.conf"), G16);
     lab.write(lab.home.join("gaussian/env.sh"), "export g16root=/opt/g16\n");
-    lab.stand_in("g16", stand_in);
+    lab.stand_in("g16", &format!("{stand_in}\necho Normal termination of Gaussian"));
     lab
 }
 
@@ -54,7 +54,7 @@ fn two_inputs_that_fit_run_side_by_side() {
     let meet = [until_exists("2.gjf.started"), until_exists("3.gjf.started")].join("\n");
     let lab = gaussian_lab(&format!("touch $1.started\n{meet}\necho $1 $CORES $MEMORY $g16root"));
     lab.ok("btrun task -t g16 -c 64 -n 32 --total-memory 200000").says("2 done, 0 failed");
-    let logs = ["1.log", "2.log", "3.log"].map(|name| lab.read(name));
+    let logs = ["1.log", "2.log", "3.log"].map(|name| lab.read(name).replace("Normal termination of Gaussian\n", ""));
     assert_eq!(logs, ["1.log", "2.gjf 32 96000 /opt/g16\n", "3.gjf 32 96000 /opt/g16\n"]);
     assert_eq!(lab.jobs().len(), 2);
 }
@@ -137,7 +137,7 @@ fn bad_input_gets_a_clear_error_and_leaves_nothing() {
     lab.write("types/broken.conf", "[main]\nSUFFIX=gjf\n[RUN_CMD_TEMPLATE]\ntrue\nfi\n");
     lab.write("types/bare.conf", "[RUN_CMD_TEMPLATE]\ntrue\n");
     for (options, code, message) in [
-        ("-t nope", 1, "demo, mopac, t, xtb"),
+        ("-t nope", 1, "qchem, t, vasp"),
         ("-t types/broken", 1, "--config-dir"),
         ("-t t missing", 1, "cannot read missing"),
         ("-t t --config-dir missing", 1, "--config-dir missing"),

@@ -1,5 +1,6 @@
 //! Flags, tables, progress and exit codes: the only code that prints.
 
+mod control;
 mod doctor;
 mod enqueue;
 mod follow;
@@ -39,17 +40,30 @@ struct Btrun {
 
 #[derive(Subcommand)]
 enum Command {
-    Task(task::Args),
+    Task(Box<task::Args>),
+    Status(task::status::Args),
     Submit(submit::Args),
     Worker(worker::Args),
     Queue(queue::Args),
     Doctor(doctor::Args),
+    /// Explain the .conf format of task types
+    #[command(override_help = CONF_HELP)]
+    Conf,
+}
+
+const CONF_HELP: &str = include_str!("../../docs/types.md");
+
+fn print_text(text: &str) -> Result<bool> {
+    let mut out = output::Output::new();
+    out.raw(text.as_bytes()).and_then(|()| out.flush()).map(|()| true)
 }
 
 /// Runs `btrun` with this process's arguments.
 pub fn btrun_main() -> ExitCode {
     main(|| match Btrun::parse().command {
-        Command::Task(args) => task::run(args),
+        Command::Task(args) => task::run(*args),
+        Command::Status(args) => task::status::run(args),
+        Command::Conf => print_text(CONF_HELP),
         Command::Submit(args) => submit::run(args),
         Command::Worker(args) => worker::run(args),
         Command::Queue(args) => queue::run(args),

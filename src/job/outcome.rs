@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{GpuSet, Token};
+use super::{FileStamp, GpuSet, Token};
 
 /// The state that users see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -53,7 +53,9 @@ pub struct Attempt {
 pub enum Reason {
     Exit,
     Signal,
+    Timeout,
     Output,
+    Unconverged,
     Lost,
     Launch,
     Damaged,
@@ -104,12 +106,23 @@ pub struct Ending {
     pub signal: Option<i32>,
     pub cpu_seconds: Option<f64>,
     pub peak_memory_mb: Option<u64>,
+    /// A task's output as the job left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<FileStamp>,
 }
 
 impl Ending {
     /// An ending that no process's exit stands behind.
     pub fn without_process(outcome: Outcome, finished_at: Timestamp) -> Self {
-        Self { outcome, finished_at, exit_code: None, signal: None, cpu_seconds: None, peak_memory_mb: None }
+        Self {
+            outcome,
+            finished_at,
+            exit_code: None,
+            signal: None,
+            cpu_seconds: None,
+            peak_memory_mb: None,
+            output: None,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_string;
-use super::{JobId, Resources, TextPath};
+use super::{JobId, Resources, Rules, TextPath};
 
 /// What a front end hands to the spool.
 #[derive(Clone, Debug)]
@@ -32,6 +32,9 @@ pub struct Spec {
     pub requeue: bool,
     #[serde(default)]
     pub priority: i32,
+    /// For each attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit_ms: Option<u64>,
     /// The only host that may run it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
@@ -52,6 +55,7 @@ impl Spec {
             start: Start::Script,
             requeue: true,
             priority: 0,
+            time_limit_ms: None,
             host: None,
             streams: Streams::default(),
             task: None,
@@ -105,13 +109,25 @@ impl Streams {
 }
 
 /// The input that a job of `btrun task` stands for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskInfo {
     #[serde(rename = "type")]
     pub type_name: String,
     pub input: TextPath,
     /// Canonical, since it also keeps a second job for the same output out of the queue.
     pub output: TextPath,
+    /// A raw task whose type names no output may end without one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub output_is_optional: bool,
+    /// The script has a scratch folder, and empties it when run again with [`TaskInfo::RESCUE_VARIABLE`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_scratch: bool,
+    #[serde(default)]
+    pub rules: Rules,
+}
+
+impl TaskInfo {
+    pub const RESCUE_VARIABLE: &str = "BTRUN_RESCUE";
 }
 
 /// `job.json`: the specification and what the spool added when it accepted the job.

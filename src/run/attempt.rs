@@ -3,21 +3,19 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nix::libc;
 
-use super::outputs::{self, Streams};
-use super::start::{Started, start};
+use super::ending::ending;
+use super::outputs::Streams;
+use super::start::{rescue_scratch, start};
 use super::tenure::Tenure;
 use super::tree::Tree;
-use super::watch::{Ended, Interruption, watch};
+use super::watch::{Interruption, watch};
 use super::{Assignment, Reply, Supervisor};
-use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec, signal_name};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason};
 use crate::os;
 use crate::spool::{Begin, Claim, Runnable};
 
@@ -120,7 +118,11 @@ impl Holder<'_> {
             let _ = spool.note_attempt(&self.tenure.claim(), &attempt);
         }
 
-        let ended = watch(self.supervisor, self.tenure, started.pid);
+        let spec = &job.stored.spec;
+        let ended = watch(self.supervisor, self.tenure, started.pid, spec.time_limit_ms.map(Duration::from_millis));
+        if ended.interruption != Some(Interruption::Superseded) && !ended.status.success() {
+            rescue_scratch(job, &attempt, &spool.script_path(&self.tenure.claim()), &started);
+        }
         match ended.interruption {
             Some(Interruption::Superseded) => false,
             Some(Interruption::Shutdown) => {
@@ -129,7 +131,10 @@ impl Holder<'_> {
                     spool.recover(&self.tenure.claim(), &format!("it was stopped by a shutdown of {}", attempt.host));
                 false
             }
-            _ => self.finish(&attempt, &ending(&job.stored.spec, &started, &ended)) && !ended.has_children,
+            _ => {
+                let [_, error_log] = spool.log_paths(&self.tenure.claim());
+                self.finish(&attempt, &ending(spec, &started, &ended, &error_log)) && !ended.has_children
+            }
         }
     }
 
@@ -188,50 +193,4 @@ impl Holder<'_> {
             }
         })
     }
-}
-
-fn ending(spec: &Spec, started: &Started, ended: &Ended) -> Ending {
-    let finished_at = Timestamp::now();
-    let saved = started
-        .streams
-        .sync()
-        .and_then(|()| spec.task.as_ref().map_or(Ok(()), |task| outputs::sync_file(&task.output)));
-    let outcome = match (ended.interruption, exit_failure(ended.status), saved, &spec.task) {
-        (Some(_), ..) => Outcome::Cancelled,
-        (_, Some(failure), ..) => failure,
-        (_, _, Err(error), _) => Outcome::failed(Reason::Output, format!("{error:#}")),
-        (.., Some(task)) if !task.output.exists() => {
-            Outcome::failed(Reason::Output, format!("it exited with 0 but wrote no {}", task.output.display()))
-        }
-        _ => Outcome::Done,
-    };
-    Ending {
-        outcome,
-        finished_at,
-        exit_code: ended.status.code(),
-        signal: ended.status.signal(),
-        cpu_seconds: Some((ended.usage.cpu_seconds * 1000.0).round() / 1000.0),
-        peak_memory_mb: Some(ended.usage.peak_memory_kib.div_ceil(1024)),
-    }
-}
-
-fn exit_failure(status: ExitStatus) -> Option<Outcome> {
-    let explained = |signal: i32| {
-        let hint = match signal {
-            libc::SIGSEGV => ", a crash that is often a stack overflow: raise 'ulimit -s' and OMP_STACKSIZE",
-            libc::SIGKILL => ", which may mean that the machine ran out of memory",
-            libc::SIGILL => ", so the program may be built for a newer processor",
-            _ => "",
-        };
-        format!("{}{hint}", signal_name(signal))
-    };
-    Some(match status.code() {
-        Some(0) => return None,
-        Some(127) => Outcome::failed(Reason::Exit, "exit code 127: a command was not found"),
-        Some(code @ 129..=159) => Outcome::failed(Reason::Exit, format!("exit code {code}: {}", explained(code - 128))),
-        Some(code) => Outcome::failed(Reason::Exit, format!("exit code {code}")),
-        None => {
-            Outcome::failed(Reason::Signal, format!("killed by {}", explained(status.signal().unwrap_or_default())))
-        }
-    })
 }

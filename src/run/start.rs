@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, umask};
 
 use super::outputs::{Streams, keep_aside};
 use super::{environment, tree};
-use crate::job::{Attempt, Start, script};
+use crate::job::{Attempt, Start, TaskInfo, script};
 use crate::os::find_program;
 use crate::spool::Runnable;
 
@@ -61,6 +61,23 @@ pub fn start(
     });
     umask(own_umask);
     started
+}
+
+/// A script that was killed could not bring its results back from scratch, so it is run once more to
+/// do only that. If this fails too, they stay in scratch, and the next run of the input fetches them.
+pub fn rescue_scratch(job: &Runnable, attempt: &Attempt, script_path: &Path, started: &Started) {
+    let rescue = || {
+        let variables =
+            environment::for_attempt(&job.stored, &job.launch, attempt, false, |name| std::env::var_os(name));
+        let (program, words) = command_line(job, script_path, &variables)?;
+        let mut command = Command::new(program);
+        command.args(&words[1..]).env_clear().envs(&variables).env(TaskInfo::RESCUE_VARIABLE, "1");
+        command.stdin(Stdio::null()).stderr(started.streams.files[1].try_clone()?);
+        anyhow::Ok(tree::with_mark(attempt.token, || command.spawn())?.wait()?)
+    };
+    if job.stored.spec.task.as_ref().is_some_and(|task| task.has_scratch) {
+        let _ = rescue();
+    }
 }
 
 /// The interpreter is started by name, so the spool may lie on a `noexec` mount.

@@ -17,6 +17,7 @@ use crate::os;
 /// After the script has exited, what it left running gets this long to end by itself, then TERM.
 const LINGER: Duration = Duration::from_millis(500);
 const LINGER_GRACE: Duration = Duration::from_secs(5);
+const TIME_LIMIT_GRACE: Duration = Duration::from_secs(10);
 const ENDING_POLL: Duration = Duration::from_millis(50);
 /// A failure this soon after the supervisor got TERM is put down to a shutdown, not to the job.
 const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
@@ -28,6 +29,7 @@ const TREE: Tree = Tree::BelowThisProcess;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interruption {
     Cancelled,
+    TimedOut,
     Shutdown,
     /// The claim was taken away, so the attempt must deliver nothing.
     Superseded,
@@ -74,7 +76,8 @@ impl Escalation {
     }
 }
 
-pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32) -> Ended {
+pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, time_limit: Option<Duration>) -> Ended {
+    let deadline = time_limit.map(|limit| os::uptime() + limit);
     let mut escalation = Escalation { term_at: None, kill_at: Duration::MAX, termed: false };
     let (mut status, mut usage, mut interruption) = (None, Usage::default(), None);
     let (mut frozen, mut terminated_at) = (false, None);
@@ -90,6 +93,9 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32) -> Ended {
         } else if let Some(grace) = tenure.cancel_grace() {
             interruption = interruption.or(status.is_none().then_some(Interruption::Cancelled));
             escalation.schedule(now, grace);
+        } else if status.is_none() && deadline.is_some_and(|deadline| now >= deadline) {
+            interruption = Some(Interruption::TimedOut);
+            escalation.schedule(now, TIME_LIMIT_GRACE);
         }
         if let Some(status) = status {
             let is_empty = || TREE.members().is_ok_and(|members| members.is_empty());
@@ -116,8 +122,8 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32) -> Ended {
         escalation.act(now, frozen);
 
         let busy = escalation.term_at.is_some() || in_doubt != frozen;
-        let until_doubt = safe_until.filter(|_| !in_doubt).map(|until| until - now);
-        supervisor.bell.wait(if busy { Some(ENDING_POLL) } else { until_doubt }, &[]);
+        let next_event = safe_until.into_iter().chain(deadline).filter_map(|at| at.checked_sub(now)).min();
+        supervisor.bell.wait(if busy { Some(ENDING_POLL) } else { next_event }, &[]);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::claim::{describe_damage, is_damage, log_paths};
 use super::{Area, Bucket, Claim, Finished, Result, Spool, Ticket, Waiting};
-use crate::job::{Attempt, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Token};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Token};
 
 /// A job is taken to be gone only when this many whole searches in a row have missed it.
 const SEARCHES: u32 = 3;
@@ -59,10 +59,15 @@ impl Job {
         self.record.as_ref()?.attempt.as_ref()
     }
 
+    /// How a finished job ended, unless its record is damaged.
+    pub fn ending(&self) -> Option<&Ending> {
+        self.record.as_ref()?.ending.as_ref().filter(|_| self.entry.is_finished())
+    }
+
     /// For a finished job. Its folder is the truth, even if its record is damaged.
     pub fn outcome(&self) -> Option<Outcome> {
         let Entry::Finished(finished) = &self.entry else { return None };
-        let recorded = self.record.as_ref().and_then(|record| record.ending.as_ref()).map(|ending| &ending.outcome);
+        let recorded = self.ending().map(|ending| &ending.outcome);
         Some(match (finished.bucket.area, recorded) {
             (Area::Done, _) => Outcome::Done,
             (_, None | Some(Outcome::Done)) => Outcome::failed(Reason::Damaged, "its record is damaged"),
@@ -118,11 +123,15 @@ impl Spool {
 
     /// Finished jobs, newest first. With a `limit`, older buckets are not read.
     pub fn history(&self, limit: Option<usize>) -> Result<Vec<Entry>> {
+        self.history_in(&Area::HISTORY, limit)
+    }
+
+    pub fn history_in(&self, areas: &[Area], limit: Option<usize>) -> Result<Vec<Entry>> {
         let limit = limit.unwrap_or(usize::MAX);
         let mut all = Vec::new();
-        for area in Area::HISTORY {
+        for area in areas {
             let mut found = 0;
-            for bucket in self.buckets(area)?.into_iter().rev() {
+            for bucket in self.buckets(*area)?.into_iter().rev() {
                 // One bucket more than needed: two that fill at once overlap in time.
                 let enough = found >= limit;
                 let jobs = self.finished_in(bucket)?;

@@ -9,7 +9,7 @@ pub const MAIN: &str = "MAIN";
 pub const SETUP: &str = "ENV_SETUP";
 pub const COMMAND: &str = "RUN_CMD_TEMPLATE";
 /// The help block is kept as a section of this name.
-const HELP: &str = "HELP_START";
+pub const HELP: &str = "HELP_START";
 
 /// Something to say about a line.
 #[derive(Debug, PartialEq)]

@@ -1,8 +1,13 @@
-//! The `btrun task` front end: from a task type and a folder of inputs to jobs.
+//! The `btrun task` front end: from task types and folders of inputs to jobs.
 //!
 //! Nothing here knows the spool, writes a file or prints. Warnings are returned as data.
 
 mod conf;
+mod header;
+mod input;
+mod lint;
+mod manifest;
+mod overhead;
 mod prepare;
 mod program;
 mod scan;
@@ -12,25 +17,27 @@ mod shell;
 mod task_type;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
+pub use input::Input;
+pub use lint::clashes;
 pub use prepare::{Prepared, prepare};
 pub use program::{Program, find_program};
-pub use scan::{Input, scan};
+pub use scan::{Mode, Scan, Scope, scan};
+pub use script::MARK as SCRIPT_MARK;
 pub use search::SearchPath;
 pub use task_type::TaskType;
 
-/// What the user asked of one `btrun task` command.
+use crate::job::Gpus;
+
+/// What the user asked for each job of one `btrun task` command.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    /// Files or folders; never empty.
-    pub paths: Vec<PathBuf>,
-    pub recursive: bool,
     /// `-n`: the cores of each job.
     pub task_cores: Option<u32>,
     /// `-c`: the local runner's total, which each job takes when `-n` is left out.
     pub runner_cores: Option<u32>,
     pub memory_mb: Option<u64>,
+    pub gpus: Option<Gpus>,
     pub extra_args: Option<OsString>,
     pub user: String,
 }

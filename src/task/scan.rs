@@ -1,98 +1,240 @@
-//! Finding the inputs. A plain file in a scanned folder costs no system call of its own.
+//! Finding the inputs, and each one's type. A plain file in a scanned folder costs no system call of its own.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use walkdir::WalkDir;
 
+use super::input::{Folder, with_suffix};
+use super::manifest::{self, Manifest};
 use super::search::shown;
-use super::{Request, TaskType};
+use super::{Input, SearchPath, TaskType};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Input {
-    /// As the user would name it.
-    pub shown: PathBuf,
-    /// The canonical folder and the input's own name: a link to an input runs where the link is.
-    pub path: PathBuf,
-    /// Beside `path`.
-    pub output: PathBuf,
+const DEFAULT_TYPE: &str = "gaussian";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Files,
+    /// Each folder is one job.
+    Raw,
 }
 
-impl Input {
-    fn new(ty: &TaskType, shown: &Path, path: PathBuf) -> Self {
-        let name = path.file_name().unwrap_or_default();
-        let mut output = stem_by_suffix(ty, name).or(path.file_stem()).unwrap_or_default().to_owned();
-        output.extend([".", &ty.output_suffix].map(OsStr::new));
-        let shown = shown.components().filter(|part| *part != Component::CurDir).collect();
-        Self { shown, output: path.with_file_name(output), path }
-    }
-
-    pub fn has_output(&self) -> bool {
-        self.output.symlink_metadata().is_ok()
-    }
+/// Where to look, and for what.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// Files or folders.
+    pub paths: Vec<PathBuf>,
+    pub recursive: bool,
+    pub type_name: Option<String>,
+    pub mode: Option<Mode>,
+    pub post_var: Option<String>,
 }
 
-/// The inputs in natural order, each once. A file that the user named is taken whatever its name.
-pub fn scan(ty: &TaskType, request: &Request) -> Result<Vec<Input>> {
-    let mut inputs = Vec::new();
-    let mut canonical: HashMap<&Path, PathBuf> = HashMap::new();
-    for path in &request.paths {
-        let unreadable = || format!("cannot read {}", shown(path));
-        if fs::metadata(path).with_context(unreadable)?.is_dir() {
-            scan_folder(ty, path, request.recursive, &mut inputs)?;
-            continue;
+#[derive(Default)]
+pub struct Scan {
+    /// In natural order, each once.
+    pub inputs: Vec<Input>,
+    /// Every type that was loaded.
+    pub types: Vec<Rc<TaskType>>,
+    pub notes: Vec<String>,
+}
+
+struct Scanner<'a> {
+    search: &'a SearchPath,
+    scope: &'a Scope,
+    types: HashMap<String, (Rc<TaskType>, Option<Rc<[u8]>>)>,
+    folders: HashMap<PathBuf, Rc<Folder>>,
+    found: Scan,
+}
+
+/// A file that the user named is taken whatever its name.
+pub fn scan(search: &SearchPath, scope: &Scope) -> Result<Scan> {
+    let mut scanner = Scanner { search, scope, types: HashMap::new(), folders: HashMap::new(), found: Scan::default() };
+    for path in &scope.paths {
+        let is_folder = fs::metadata(path).with_context(|| format!("cannot read {}", shown(path)))?.is_dir();
+        if is_folder {
+            scanner.walk(path)?;
+        } else if path.file_name().is_some_and(|name| name == manifest::FILE_NAME) {
+            scanner.walk(parent_of(path))?;
+        } else {
+            scanner.add_named(path)?;
         }
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        if !canonical.contains_key(parent) {
-            canonical.insert(parent, parent.canonicalize().with_context(unreadable)?);
-        }
-        inputs.push(Input::new(ty, path, canonical[parent].join(path.file_name().unwrap_or_default())));
     }
-    let mut keyed: Vec<_> = inputs.into_iter().map(|input| (sort_key(&input.shown), input)).collect();
+    let mut found = scanner.found;
+    // The separator sorts first, which keeps a folder's files together.
+    let mut keyed: Vec<_> =
+        found.inputs.drain(..).map(|input| (input.shown.to_string_lossy().replace('/', "\0"), input)).collect();
     keyed.sort_by(|(a, left), (b, right)| natord::compare(a, b).then_with(|| left.shown.cmp(&right.shown)));
     let mut seen = HashSet::new();
-    Ok(keyed.into_iter().map(|(_, input)| input).filter(|input| seen.insert(input.path.clone())).collect())
+    found.inputs = keyed
+        .into_iter()
+        .map(|(_, input)| input)
+        .filter(|input| seen.insert(input.path.clone().into_os_string()))
+        .collect();
+    Ok(found)
 }
 
-/// The separator sorts first, which keeps a folder's files together.
-fn sort_key(path: &Path) -> String {
-    path.to_string_lossy().replace('/', "\0")
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn scan_folder(ty: &TaskType, folder: &Path, recursive: bool, inputs: &mut Vec<Input>) -> Result<()> {
-    ensure!(
-        !ty.suffixes.is_empty(),
-        "{} has no SUFFIX, so a folder cannot be scanned; add one to [main], or name the input files",
-        ty.source
-    );
-    // Links to folders are not followed, so every folder below a canonical one is canonical too.
-    let root = folder.canonicalize().with_context(|| format!("cannot read {}", shown(folder)))?;
-    let walk = WalkDir::new(&root).min_depth(1).max_depth(if recursive { usize::MAX } else { 1 });
-    for entry in walk.into_iter().filter_entry(|entry| !entry.file_name().as_bytes().starts_with(b".")) {
-        let entry = match entry {
-            Ok(entry) => entry,
-            // A running job removed its scratch folder.
-            Err(error) if error.io_error().is_some_and(|io| io.kind() == std::io::ErrorKind::NotFound) => continue,
-            Err(error) => {
-                let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
-                anyhow::bail!("cannot scan {}: {cause}", shown(error.path().unwrap_or(folder)));
+impl Scanner<'_> {
+    fn folder(&mut self, named: &Path) -> Result<Rc<Folder>> {
+        if let Some(folder) = self.folders.get(named) {
+            return Ok(folder.clone());
+        }
+        let path = named.canonicalize().with_context(|| format!("cannot read {}", shown(named)))?;
+        let manifest = Manifest::of_folder(named)?.map(Rc::new);
+        let stated = self.scope.type_name.as_deref().or(manifest.as_ref().and_then(|m| m.type_name.as_deref()));
+        let name = stated.unwrap_or(DEFAULT_TYPE);
+        if !self.types.contains_key(name) {
+            // A manifest may say "ORCA".
+            let lower = |error| self.search.load(&name.to_lowercase()).map_err(|_| error);
+            let ty = Rc::new(self.search.load(name).or_else(lower)?);
+            let post = self.scope.post_var.as_deref().map(|name| ty.named_code(name)).transpose()?;
+            self.found.types.push(ty.clone());
+            self.types.insert(name.into(), (ty, post.map(Rc::from)));
+        }
+        let (ty, post) = self.types[name].clone();
+        let is_raw = self.scope.mode.map_or(ty.raw.is_default, |mode| mode == Mode::Raw);
+        let folder = Rc::new(Folder { path, ty, manifest, post: self.scope.post_var.clone().zip(post), is_raw });
+        self.folders.insert(named.into(), folder.clone());
+        Ok(folder)
+    }
+
+    fn add_named(&mut self, path: &Path) -> Result<()> {
+        let folder = self.folder(parent_of(path))?;
+        match folder.is_raw {
+            true => self.add_raw(parent_of(path), &folder),
+            false => self.add_file(path, &folder, None),
+        }
+        Ok(())
+    }
+
+    /// Links to folders are not followed.
+    fn walk(&mut self, root: &Path) -> Result<()> {
+        let mut pending = vec![root.to_owned()];
+        while let Some(named) = pending.pop() {
+            let is_root = named == root;
+            let (files, subfolders) = match list(&named) {
+                // A running job removed a folder of its own.
+                Err(error) if !is_root && error.kind() == std::io::ErrorKind::NotFound => continue,
+                listed => listed.with_context(|| format!("cannot scan {}", shown(&named)))?,
+            };
+            let folder = self.folder(&named)?;
+            let mut goes_deeper = self.scope.recursive;
+            match &folder.ty.raw.input {
+                _ if !folder.is_raw => self.add_files(&named, &folder, &files)?,
+                Some(marker) if files.iter().any(|name| name == marker) => self.add_raw(&named, &folder),
+                Some(_) => goes_deeper |= is_root,
+                None if !self.scope.recursive
+                    || folder.manifest.is_some()
+                    || subfolders.is_empty() && !files.is_empty() =>
+                {
+                    self.add_raw(&named, &folder);
+                    goes_deeper = false;
+                }
+                None => {}
             }
-        };
-        let is_folder = || entry.file_type().is_dir() || (entry.file_type().is_symlink() && entry.path().is_dir());
-        if is_input_name(ty, entry.file_name()) && !is_folder() {
-            let shown = folder.join(entry.path().strip_prefix(&root)?);
-            inputs.push(Input::new(ty, &shown, entry.into_path()));
+            pending.extend(subfolders.iter().filter(|_| goes_deeper).map(|name| named.join(name)));
+        }
+        Ok(())
+    }
+
+    fn add_files(&mut self, named: &Path, folder: &Rc<Folder>, files: &[OsString]) -> Result<()> {
+        if let Some(listed) = folder.manifest.as_ref().and_then(|manifest| manifest.input_files.as_ref()) {
+            if listed.len() > 1 && folder.manifest.as_ref().is_some_and(|manifest| manifest.output_file_name.is_some())
+            {
+                let manifest = shown(&named.join(manifest::FILE_NAME));
+                self.found
+                    .notes
+                    .push(format!("warning: {manifest} lists several inputs, so its output_file_name is not used"));
+            }
+            return listed.iter().try_for_each(|file| self.add_listed(&named.join(file), folder, listed.len() == 1));
+        }
+        let ty = &folder.ty;
+        ensure!(
+            !ty.suffixes.is_empty(),
+            "{} has no SUFFIX, so a folder cannot be scanned; add one to [main], or name the input files",
+            ty.source
+        );
+        let is_ignored = |name: &OsStr| ty.ignore.iter().any(|glob| glob.matches(&name.to_string_lossy()));
+        let mut inputs: Vec<&OsString> =
+            files.iter().filter(|name| stem_by_suffix(ty, name).is_some() && !is_ignored(name)).collect();
+        if let Some(products) = &ty.products {
+            let stems: HashSet<&[u8]> =
+                inputs.iter().filter_map(|name| Some(stem_by_suffix(ty, name)?.as_bytes())).collect();
+            inputs.retain(|name| {
+                !products.start_of_ending(name.as_bytes()).is_some_and(|at| stems.contains(&name.as_bytes()[..at]))
+            });
+        }
+        let output_name =
+            folder.manifest.as_ref().and_then(|m| m.output_file_name.as_deref()).filter(|_| inputs.len() == 1);
+        inputs.iter().for_each(|name| self.add_file(&named.join(name), folder, output_name));
+        Ok(())
+    }
+
+    /// A manifest may list a file in another folder, and one that is missing is rejected later.
+    fn add_listed(&mut self, path: &Path, listing: &Rc<Folder>, is_alone: bool) -> Result<()> {
+        let parent = parent_of(path);
+        let home = parent.canonicalize().or_else(|_| std::path::absolute(parent))?;
+        let Folder { ty, manifest, post, .. } = &**listing;
+        let folder =
+            Folder { path: home, ty: ty.clone(), manifest: manifest.clone(), post: post.clone(), is_raw: false };
+        let output_name =
+            manifest.as_ref().and_then(|manifest| manifest.output_file_name.as_deref()).filter(|_| is_alone);
+        self.add_file(path, &Rc::new(folder), output_name);
+        Ok(())
+    }
+
+    fn add_file(&mut self, named: &Path, folder: &Rc<Folder>, output_name: Option<&Path>) {
+        let name = named.file_name().unwrap_or_default();
+        let stem = stem_by_suffix(&folder.ty, name).or(named.file_stem()).unwrap_or_default();
+        // The same output, whether the manifest's only input is scanned or named.
+        let manifest = folder
+            .manifest
+            .as_ref()
+            .filter(|m| m.input_files.as_deref().is_some_and(|files| files == [Path::new(name)]));
+        let output_name = output_name.or(manifest.and_then(|manifest| manifest.output_file_name.as_deref()));
+        self.add(named, folder, folder.path.join(name), stem, output_name);
+    }
+
+    fn add_raw(&mut self, named: &Path, folder: &Rc<Folder>) {
+        let stated = folder.manifest.as_ref().and_then(|manifest| manifest.output_file_name.as_deref());
+        let path = folder.ty.raw.input.as_ref().map_or(folder.path.clone(), |input| folder.path.join(input));
+        self.add(
+            named,
+            folder,
+            path,
+            folder.path.file_name().unwrap_or("root".as_ref()),
+            stated.or(folder.ty.raw.output.as_deref()),
+        );
+    }
+
+    fn add(&mut self, named: &Path, folder: &Rc<Folder>, path: PathBuf, stem: &OsStr, output_name: Option<&Path>) {
+        let output =
+            folder.path.join(output_name.map_or_else(|| with_suffix(stem, &folder.ty.output_suffix), Into::into));
+        let tidied: PathBuf = named.components().filter(|part| *part != Component::CurDir).collect();
+        let shown = if tidied.as_os_str().is_empty() { ".".into() } else { tidied };
+        self.found.inputs.push(Input { shown, path, output, stem: stem.into(), folder: folder.clone() });
+    }
+}
+
+/// The files and the subfolders, without hidden ones and links to folders.
+fn list(folder: &Path) -> std::io::Result<(Vec<OsString>, Vec<OsString>)> {
+    let (mut files, mut subfolders) = (Vec::new(), Vec::new());
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
+        if !name.as_bytes().starts_with(b".") && !(kind.is_symlink() && entry.path().is_dir()) {
+            if kind.is_dir() { &mut subfolders } else { &mut files }.push(name);
         }
     }
-    Ok(())
-}
-
-fn is_input_name(ty: &TaskType, name: &OsStr) -> bool {
-    stem_by_suffix(ty, name).is_some() && !ty.ignore.iter().any(|glob| glob.matches(&name.to_string_lossy()))
+    Ok((files, subfolders))
 }
 
 /// `name` without the longest of the type's suffixes that ends it.
@@ -113,21 +255,41 @@ mod tests {
     fn inputs_are_found_once_in_natural_order() {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().canonicalize().unwrap();
-        for name in ["10.in", "2.IN", "2.opt.in", ".hidden.in", "notes.txt", "pin", "d.in/1.in", ".git/1.in"] {
+        for name in [
+            "10.in",
+            "2.IN",
+            "2.opt.in",
+            "2_atom1.in",
+            "x_atom1.in",
+            ".hidden.in",
+            "notes.txt",
+            "pin",
+            "d.in/1.in",
+            ".git/1.in",
+        ] {
             fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             fs::write(root.join(name), "").unwrap();
         }
         std::os::unix::fs::symlink(&root, root.join("loop.in")).unwrap();
-        let ty = TaskType::with_keys("SUFFIX=in\nIGNORE=*.OPT.in");
+        fs::write(
+            root.join("t.conf"),
+            "SUFFIX=in\nIGNORE=*.OPT.in\nPRODUCT_PATTERN=_atom\\d+\\.in\n[RUN_CMD_TEMPLATE]\ntrue",
+        )
+        .unwrap();
+        let search = SearchPath::new(Some(&root)).unwrap();
         let outputs = |paths: &[&str], recursive| {
-            let request =
-                Request { paths: paths.iter().map(|p| root.join(p)).collect(), recursive, ..Request::default() };
+            let scope = Scope {
+                paths: paths.iter().map(|p| root.join(p)).collect(),
+                recursive,
+                type_name: Some("t".into()),
+                ..Scope::default()
+            };
             let name = |input: Input| input.output.strip_prefix(&root).unwrap().display().to_string();
-            scan(&ty, &request).map(|inputs| inputs.into_iter().map(name).collect::<Vec<_>>().join(" "))
+            scan(&search, &scope).map(|found| found.inputs.into_iter().map(name).collect::<Vec<_>>().join(" "))
         };
-        assert_eq!(outputs(&["."], false).unwrap(), "2.log 10.log");
-        assert_eq!(outputs(&["."], true).unwrap(), "2.log 10.log d.in/1.log");
-        assert_eq!(outputs(&["notes.txt", "loop.in/10.in", "."], false).unwrap(), "2.log 10.log notes.log");
+        assert_eq!(outputs(&["."], false).unwrap(), "2.log 10.log x_atom1.log");
+        assert_eq!(outputs(&["."], true).unwrap(), "2.log 10.log d.in/1.log x_atom1.log");
+        assert_eq!(outputs(&["notes.txt", "loop.in/10.in", "."], false).unwrap(), "2.log 10.log notes.log x_atom1.log");
         assert!(outputs(&["missing"], false).unwrap_err().to_string().contains("missing"));
     }
 }

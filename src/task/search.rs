@@ -13,12 +13,24 @@ use super::TaskType;
 use crate::job::{TextPath, printable};
 use crate::os::{bane_dir, typed_file};
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 14] = [
+    ("cp2k", include_str!("../../types/cp2k.conf")),
     ("demo", include_str!("../../types/demo.conf")),
+    ("g09", include_str!("../../types/g09.conf")),
+    ("g16", include_str!("../../types/g16.conf")),
+    ("gamess", include_str!("../../types/gamess.conf")),
+    ("gaussian", include_str!("../../types/gaussian.conf")),
+    ("molpro", include_str!("../../types/molpro.conf")),
     ("mopac", include_str!("../../types/mopac.conf")),
+    ("nwchem", include_str!("../../types/nwchem.conf")),
+    ("orca", include_str!("../../types/orca.conf")),
+    ("psi4", include_str!("../../types/psi4.conf")),
+    ("qchem", include_str!("../../types/qchem.conf")),
+    ("vasp", include_str!("../../types/vasp.conf")),
     ("xtb", include_str!("../../types/xtb.conf")),
 ];
 
+#[derive(Clone)]
 struct Folder {
     path: PathBuf,
     /// It is searched only because of where the user stands, so its code may come as a surprise.
@@ -70,12 +82,20 @@ impl SearchPath {
                 _ => return load_file(name, &file, folder),
             }
         }
-        if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
-            return TaskType::parse(name, &format!("built-in {name}.conf"), text.as_bytes());
+        if let Some(loaded) = built_in(name) {
+            return loaded;
         }
         let folders: Vec<_> = self.folders.iter().map(|folder| shown(&folder.path)).collect();
         let (name, types) = (printable(name), Vec::from_iter(self.names()).join(", "));
         bail!("unknown task type {name}: no {name}.conf in {}; choose one with -t: {types}", folders.join(", "))
+    }
+
+    /// A type's file. An empty one is passed over: the shell has just made it for this very text.
+    pub fn load_text(&self, name: &str) -> Result<Vec<u8>> {
+        let is_filled = |folder: &&Folder| {
+            !fs::metadata(folder.path.join(format!("{name}.conf"))).is_ok_and(|file| file.len() == 0)
+        };
+        Ok(Self { folders: self.folders.iter().filter(is_filled).cloned().collect() }.load(name)?.text)
     }
 
     /// Every file on the search path, under the rules of `load`, and the built-in types that none hides.
@@ -113,6 +133,11 @@ impl SearchPath {
     }
 }
 
+fn built_in(name: &str) -> Option<Result<TaskType>> {
+    let (_, text) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name)?;
+    Some(TaskType::parse(name, &format!("built-in {name}.conf"), text.as_bytes()))
+}
+
 fn load_file(name: &str, file: &Path, folder: &Folder) -> Result<TaskType> {
     let source = shown(file);
     let inspect = || Ok::<_, std::io::Error>([fs::symlink_metadata(file)?, fs::metadata(file)?]);
@@ -127,6 +152,10 @@ fn load_file(name: &str, file: &Path, folder: &Folder) -> Result<TaskType> {
         );
     }
     let mut ty = TaskType::parse(name, &source, &typed_file::read(file, typed_file::MIB)?)?;
+    // The original btrun's files for Gaussian and ORCA have no patterns, and deserve true outcomes too.
+    if let Some(model) = super::header::Format::named(name).and_then(|_| built_in(name)) {
+        ty.inherit_patterns(model?)?;
+    }
     if folder.is_here {
         ty.notes.insert(0, format!("using the task type {source}, found under the current folder"));
     }
@@ -150,7 +179,7 @@ mod tests {
     fn built_in_types_load_without_warnings() {
         for (name, _) in BUILT_IN {
             let ty = SearchPath { folders: Vec::new() }.load(name).unwrap();
-            assert!(ty.notes.is_empty() && !ty.suffixes.is_empty(), "{ty:?}");
+            assert!(ty.notes.is_empty() && (ty.raw.is_default || !ty.suffixes.is_empty()), "{ty:?}");
         }
     }
 
@@ -165,7 +194,7 @@ mod tests {
         let search = SearchPath { folders: folders.into() };
         let (xtb, mine) = (search.load("xtb").unwrap(), search.load("mine").unwrap());
         assert_eq!((xtb.cores, xtb.notes.len(), mine.cores, mine.notes.len()), (Some(2), 0, Some(4), 1));
-        assert!(search.load("nope").unwrap_err().to_string().ends_with("demo, mine, mopac, xtb"));
+        assert!(search.load("nope").unwrap_err().to_string().contains("gaussian, mine, molpro"));
         assert!(search.load("../xtb").is_err());
 
         // Only root can give a file away.

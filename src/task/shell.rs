@@ -87,6 +87,14 @@ impl Value {
         Ok(Self { text: text.into(), word })
     }
 
+    /// As written, without the one pair of quotes that may stand round it.
+    pub fn unquoted(&self) -> &[u8] {
+        match &self.text[..] {
+            [first @ (b'"' | b'\''), inner @ .., last] if first == last && shape(&self.text).bare.is_empty() => inner,
+            text => text,
+        }
+    }
+
     /// For the keys that btrun reads itself, where nothing is expanded.
     pub fn plain(&self) -> String {
         String::from_utf8_lossy(&self.text).replace(['"', '\''], "").trim().into()

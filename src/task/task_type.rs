@@ -1,14 +1,49 @@
 //! A task type: what the keys and sections of a `.conf` file mean.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, anyhow, bail};
 use wildmatch::WildMatch;
 
-use super::conf::{COMMAND, Conf, Entry, MAIN, Remark, SETUP};
-use super::shell;
-use crate::job::{printable, units};
+use super::conf::{COMMAND, Conf, Entry, HELP, MAIN, Remark, SETUP};
+use super::header::Format;
+use super::overhead::Overhead;
+use super::{manifest, shell};
+use crate::job::{Rules, TextPath, printable, units};
+use crate::judge::{Judge, Pattern};
 
 /// The keys that btrun reads. Any other is the user's own variable.
-const KEYS: [&str; 6] = ["CONF_CORES", "CONF_MEMORY", "SUFFIX", "OUTPUT_SUFFIX", "IGNORE", "PROGRAM"];
+pub(super) const KEYS: [&str; 17] = [
+    "CONF_CORES",
+    "CONF_MEMORY",
+    "CONF_SPAN_NODES",
+    "MEMORY_OVERHEAD",
+    "SUFFIX",
+    "OUTPUT_SUFFIX",
+    "IGNORE",
+    "PROGRAM",
+    "HEADER_FORMAT",
+    "RAW_MODE",
+    "RAW_INPUT",
+    "OUTPUT_FILE",
+    "SCRATCH",
+    "RUN_IN_SCRATCH",
+    "SCRATCH_INPUTS",
+    "SCRATCH_DISCARD",
+    "ENERGY_UNIT",
+];
+/// These hold regular expressions, which the shell never sees.
+pub(super) const PATTERN_KEYS: [&str; 7] = [
+    "SUCCESS_PATTERN",
+    "FAILURE_PATTERN",
+    "UNCONVERGED_PATTERN",
+    "STEP_PATTERN",
+    "ENERGY_PATTERN",
+    "TIME_PATTERN",
+    "PRODUCT_PATTERN",
+];
 /// A type that set these would make a job use other than what was reserved or scanned.
 const SET_BY_BTRUN: [&str; 5] = ["CORES", "MEMORY", "ACTUAL_INPUT_FILE", "ACTUAL_OUTPUT_FILE", "INPUT_STEM"];
 
@@ -18,16 +53,48 @@ pub struct TaskType {
     /// Warnings and notices, for stderr.
     pub notes: Vec<String>,
     /// The file that it came from, for messages.
-    pub(super) source: String,
+    pub source: String,
+    pub text: Vec<u8>,
+    pub judge: Judge,
+    pub energy: Option<Pattern>,
+    pub energy_unit: Option<String>,
+    pub run_time: Option<Pattern>,
+    pub rules: Rules,
     pub(super) cores: Option<u32>,
     pub(super) memory_mb: Option<u64>,
+    pub(super) overhead: Overhead,
+    pub(super) header_format: Option<Format>,
     /// Without their dots.
     pub(super) suffixes: Vec<String>,
     pub(super) output_suffix: String,
     pub(super) ignore: Vec<WildMatch>,
+    pub(super) products: Option<Pattern>,
+    pub(super) raw: Raw,
+    pub(super) scratch: Scratch,
     pub(super) variables: Vec<Entry>,
     pub(super) setup: Vec<u8>,
     pub(super) command: Vec<u8>,
+    conf: Conf,
+    /// The pattern keys that the file states, even as empty.
+    stated_patterns: Vec<String>,
+}
+
+/// Settings for running whole folders.
+#[derive(Debug, Default)]
+pub(super) struct Raw {
+    pub is_default: bool,
+    /// The file that makes a folder a task.
+    pub input: Option<PathBuf>,
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scratch {
+    pub is_used: bool,
+    /// The command runs in the input's folder, and has the scratch folder only for temporary files.
+    pub stays_home: bool,
+    pub inputs: Vec<String>,
+    pub discard: Vec<String>,
 }
 
 impl TaskType {
@@ -38,7 +105,9 @@ impl TaskType {
         let mut ty = Self {
             name: name.into(),
             source: source.into(),
+            text: text.into(),
             output_suffix: "log".into(),
+            header_format: Format::named(name),
             setup: conf.body(SETUP),
             command: conf.body(COMMAND),
             ..Self::default()
@@ -65,19 +134,75 @@ impl TaskType {
             let last = code.iter().filter(|byte| **byte == b'\n').count();
             bail!(place(Remark { line: line.min(last), text }));
         }
+        ty.judge = Judge::new(&ty.rules)?;
+        ty.conf = conf;
         Ok(ty)
+    }
+
+    /// Takes over the patterns that this type leaves unsaid.
+    pub(super) fn inherit_patterns(&mut self, model: Self) -> Result<()> {
+        let is_unsaid = |key: &str| !self.stated_patterns.iter().any(|stated| stated == key);
+        if ["SUCCESS_PATTERN", "FAILURE_PATTERN", "UNCONVERGED_PATTERN", "STEP_PATTERN"].into_iter().all(is_unsaid) {
+            self.rules = model.rules;
+        }
+        if is_unsaid("ENERGY_PATTERN") {
+            (self.energy, self.energy_unit) = (model.energy, model.energy_unit);
+        }
+        if is_unsaid("TIME_PATTERN") {
+            self.run_time = model.run_time;
+        }
+        if is_unsaid("PRODUCT_PATTERN") {
+            self.products = model.products;
+        }
+        self.judge = Judge::new(&self.rules)?;
+        Ok(())
+    }
+
+    /// The lines between `HELP_START` and `HELP_END`, without comment marks.
+    pub fn help(&self) -> Vec<&[u8]> {
+        let lines = || self.conf.lines(HELP).map(|(_, line)| &line[..]);
+        let is_commented = lines().all(|line| line.is_empty() || line.starts_with(b"#"));
+        let mark = |line: &[u8]| {
+            if is_commented { usize::from(line.starts_with(b"#")) + usize::from(line.starts_with(b"# ")) } else { 0 }
+        };
+        lines().map(|line| &line[mark(line)..]).collect()
+    }
+
+    /// The shell code that `--post-var` names: a section, or else a variable's text.
+    pub(super) fn named_code(&self, name: &str) -> Result<Vec<u8>> {
+        let section = self.conf.body(&name.to_ascii_uppercase().replace('-', "_"));
+        let variable = || self.variables.iter().rfind(|variable| variable.key.eq_ignore_ascii_case(name));
+        let code = Some(section)
+            .filter(|code| !code.is_empty())
+            .or_else(|| Some([variable()?.value.unquoted(), b"\n"].concat()));
+        let code = code
+            .with_context(|| format!("--post-var {name}: {} has no variable or section of that name", self.source))?;
+        match shell::syntax_error(&code)? {
+            Some((_, cause)) => bail!("--post-var {name} in {}: {cause}", self.source),
+            None => Ok(code),
+        }
     }
 
     /// Takes a line of `[main]`, and returns a warning if it deserves one.
     fn add(&mut self, mut entry: Entry) -> Result<Option<String>, String> {
         let (key, upper) = (entry.key.clone(), entry.key.to_ascii_uppercase());
-        let meant = near_miss(&upper, &KEYS).map(|meant| format!("; did you mean {meant}?"));
+        if PATTERN_KEYS.contains(&&*upper) {
+            let pattern = TextPath::escaped(OsStr::from_bytes(entry.value.unquoted()));
+            self.set_pattern(&upper, &pattern).map_err(|cause| format!("{upper}={pattern}: {cause}"))?;
+            self.stated_patterns.push(upper);
+            return Ok(None);
+        }
+        let meant =
+            near_miss(&upper, &[&KEYS[..], &PATTERN_KEYS].concat()).map(|meant| format!("; did you mean {meant}?"));
         if SET_BY_BTRUN.contains(&&*key) {
             return Ok(Some(format!("{key} is set by btrun, so this line is ignored{}", meant.unwrap_or_default())));
         }
         if KEYS.contains(&&*upper) {
             let value = entry.value.plain();
             self.set(&upper, &value).map_err(|cause| format!("{upper}={value}: {cause}"))?;
+            if upper == "SCRATCH" && switch(&value) == Ok(true) {
+                entry.value.word = br#""${TMPDIR:-/tmp}""#.into();
+            }
             entry.key = upper;
         }
         self.variables.push(entry);
@@ -94,7 +219,35 @@ impl TaskType {
             "SUFFIX" => self.suffixes = items().map(suffix).collect::<Result<_, _>>()?,
             "OUTPUT_SUFFIX" => self.output_suffix = suffix(stated.unwrap_or("log"))?,
             "IGNORE" => self.ignore = items().map(WildMatch::new_case_insensitive).collect(),
+            "MEMORY_OVERHEAD" => self.overhead = value.parse()?,
+            "CONF_SPAN_NODES" => drop(switch(value)?),
+            "HEADER_FORMAT" if stated.is_none() || value.eq_ignore_ascii_case("none") => self.header_format = None,
+            "HEADER_FORMAT" => self.header_format = Some(Format::named(value).ok_or("write gaussian, orca or none")?),
+            "RAW_MODE" => self.raw.is_default = switch(value)?,
+            "RAW_INPUT" => self.raw.input = stated.map(manifest::file_name).transpose()?,
+            "OUTPUT_FILE" => self.raw.output = stated.map(manifest::file_name).transpose()?,
+            "SCRATCH" => self.scratch.is_used = switch(value) != Ok(false),
+            "RUN_IN_SCRATCH" => self.scratch.stays_home = stated.is_some() && !switch(value)?,
+            "SCRATCH_INPUTS" => self.scratch.inputs = items().map(glob).collect::<Result<_, _>>()?,
+            "SCRATCH_DISCARD" => self.scratch.discard = items().map(glob).collect::<Result<_, _>>()?,
+            "ENERGY_UNIT" => self.energy_unit = stated.map(String::from),
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn set_pattern(&mut self, key: &str, value: &str) -> Result<()> {
+        let stated = Some(value.to_owned()).filter(|value| !value.is_empty());
+        let pattern = stated.as_deref().map(Pattern::new).transpose()?;
+        match key {
+            "SUCCESS_PATTERN" => self.rules.success = stated,
+            "FAILURE_PATTERN" => self.rules.failure = stated,
+            "UNCONVERGED_PATTERN" => self.rules.unconverged = stated,
+            "STEP_PATTERN" => self.rules.step = stated,
+            "PRODUCT_PATTERN" => self.products = pattern,
+            _ if pattern.as_ref().is_some_and(|pattern| !pattern.has_groups()) => bail!("put the number in ( )"),
+            "ENERGY_PATTERN" => self.energy = pattern,
+            _ => self.run_time = pattern,
         }
         Ok(())
     }
@@ -113,6 +266,20 @@ impl TaskType {
     }
 }
 
+fn switch(value: &str) -> Result<bool, String> {
+    match &*value.to_ascii_lowercase() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" | "" => Ok(false),
+        _ => Err("write true or false".into()),
+    }
+}
+
+/// It goes into the script unquoted.
+fn glob(text: &str) -> Result<String, String> {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "*?[]._-+/".contains(c));
+    is_plain.then(|| text.into()).ok_or("write file names, with * and ? where they vary".into())
+}
+
 /// `gjf`, `.gjf` or `*.gjf`.
 fn suffix(text: &str) -> Result<String, String> {
     let bare = text.trim_start_matches('*').trim_start_matches('.');
@@ -128,7 +295,8 @@ fn near_miss(name: &str, known: &[&'static str]) -> Option<&'static str> {
         let slips = if meant.len() > 6 { 2 } else { 1 };
         // Such as `CORES`, `CONF_MEM` and `RUN_CMD`.
         let is_part = name.len() >= 5 && (meant.strip_prefix("CONF_") == Some(name) || meant.starts_with(name));
-        (is_part && name != "OUTPUT") || (name.len().abs_diff(meant.len()) <= slips && distance(name, meant) <= slips)
+        (is_part && !["OUTPUT", "ENERGY", "HEADER", "PRODUCT"].contains(&name))
+            || (name.len().abs_diff(meant.len()) <= slips && distance(name, meant) <= slips)
     };
     known.iter().copied().find(is_near).filter(|_| !known.contains(&name))
 }

@@ -54,20 +54,27 @@ impl Offers {
         self.0.iter().any(|(_, offered)| offered == size)
     }
 
-    fn open_to<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a (Host, Capacity)> {
-        self.0
-            .iter()
-            .filter(|(host, _)| spec.host.as_ref().is_none_or(|only| only == host.name() || *only == host.to_string()))
+    pub fn has_other_than(&self, host: &Host) -> bool {
+        self.0.iter().any(|(other, _)| other != host)
+    }
+
+    /// The most memory that is offered along with these needs.
+    pub fn most_memory_for(&self, needs: &Resources) -> Option<u64> {
+        self.0.iter().filter(|(_, size)| size.holds(needs)).map(|(_, size)| size.memory_mb).max()
+    }
+
+    fn on<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a (Host, Capacity)> {
+        self.0.iter().filter(move |(host, _)| only.is_none_or(|only| only == host.name() || only == host.to_string()))
     }
 
     pub fn can_run(&self, spec: &Spec) -> bool {
-        self.open_to(spec).any(|(_, size)| size.holds(&spec.needs))
+        self.on(spec.host.as_deref()).any(|(_, size)| size.holds(&spec.needs))
     }
 
-    /// Why the job can never run, if hosts are known and none is large enough.
-    pub fn objection(&self, spec: &Spec) -> Option<String> {
-        let largest = self.open_to(spec).max_by_key(|(_, size)| (size.cores, size.memory_mb));
-        let (host, size) = largest.filter(|_| !self.can_run(spec))?;
-        Some(format!("it needs {}, more than any host has (the largest, {}, has {size})", spec.needs, host.name()))
+    /// Why a job can never run, if hosts are known and none is large enough.
+    pub fn objection(&self, needs: &Resources, only_on: Option<&str>) -> Option<String> {
+        let largest = self.on(only_on).max_by_key(|(_, size)| (size.holds(needs), size.cores, size.memory_mb));
+        let (host, size) = largest.filter(|(_, size)| !size.holds(needs))?;
+        Some(format!("it needs {needs}, more than any host has (the largest, {}, has {size})", host.name()))
     }
 }

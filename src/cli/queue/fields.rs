@@ -4,7 +4,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use crate::job::units::brief_duration;
-use crate::job::{Ending, Outcome, State, TextPath};
+use crate::job::{Outcome, State, TextPath};
 use crate::os::Liveness;
 use crate::spool::{Entry, Job, Spool};
 
@@ -38,8 +38,8 @@ pub const FIELDS: &[Field] = &[
         Some(Outcome::Failed(failure)) => json!(failure.message),
         _ => json!(row.warning),
     }),
-    field("exit_code", |row| json!(row.ending().and_then(|ending| ending.exit_code))),
-    field("signal", |row| json!(row.ending().and_then(|ending| ending.signal))),
+    field("exit_code", |row| json!(row.job.ending().and_then(|ending| ending.exit_code))),
+    field("signal", |row| json!(row.job.ending().and_then(|ending| ending.signal))),
     field("attempts", |row| {
         let earlier = row.job.entry.ticket().map_or(0, |ticket| ticket.attempts);
         json!(row.job.attempt().map_or(earlier, |attempt| attempt.number))
@@ -69,9 +69,9 @@ pub const FIELDS: &[Field] = &[
     field("native_id", |_| Value::Null),
     field("submitted_at", |row| time(row.job.stored.as_ref().ok().map(|stored| stored.submitted_at))),
     field("started_at", |row| time(row.job.attempt().map(|attempt| attempt.started_at))),
-    field("finished_at", |row| time(row.ending().map(|ending| ending.finished_at))),
-    field("cpu_seconds", |row| json!(row.ending().and_then(|ending| ending.cpu_seconds))),
-    field("peak_memory_mb", |row| json!(row.ending().and_then(|ending| ending.peak_memory_mb))),
+    field("finished_at", |row| time(row.job.ending().map(|ending| ending.finished_at))),
+    field("cpu_seconds", |row| json!(row.job.ending().and_then(|ending| ending.cpu_seconds))),
+    field("peak_memory_mb", |row| json!(row.job.ending().and_then(|ending| ending.peak_memory_mb))),
 ];
 
 /// The default table's headings, and their fields.
@@ -128,10 +128,6 @@ impl Row {
             }
         });
         Self { job, warning }
-    }
-
-    fn ending(&self) -> Option<&Ending> {
-        self.job.record.as_ref()?.ending.as_ref().filter(|_| self.job.entry.is_finished())
     }
 
     /// A JSON object with these fields, in this order, and then `extra`.

@@ -146,7 +146,7 @@ fn check_fit(spool: Option<&Spool>, spec: &Spec, starter: &mut Starter) -> Resul
     if starter.enabled && !offers.can_run(spec) {
         offers.add(&Actor::current()?.host, starter.settings()?.limits);
     }
-    match offers.objection(spec) {
+    match offers.objection(&spec.needs, spec.host.as_deref()) {
         Some(objection) => {
             bail!("the job can never run: {objection}; ask for less, or queue it anyway with --no-fit-check")
         }

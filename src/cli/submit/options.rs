@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use crate::cli::control::Control;
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
 use crate::job::units::{parse_cores, parse_memory};
@@ -51,6 +52,8 @@ pub struct JobOptions {
     /// Fail, and do not run again, if an attempt is lost in a crash
     #[arg(long)]
     no_requeue: bool,
+    #[command(flatten)]
+    control: Control,
 }
 
 fn parse_name(name: OsString) -> Result<String, String> {
@@ -106,6 +109,7 @@ impl JobOptions {
             env: [weaker.env, self.env].concat(),
             clean_env: self.clean_env || weaker.clean_env,
             no_requeue: self.no_requeue || weaker.no_requeue,
+            control: self.control.or(weaker.control),
         }
     }
 
@@ -144,7 +148,7 @@ impl JobOptions {
             gpus: self.gpus.unwrap_or_default(),
         };
         let plain = Spec::new(self.name.clone().unwrap_or_default(), os::user_name(), workdir.into());
-        Ok(Spec { needs, streams, requeue: !self.no_requeue, ..plain })
+        Ok(self.control.apply(Spec { needs, streams, requeue: !self.no_requeue, ..plain }))
     }
 }
 

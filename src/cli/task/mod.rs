@@ -1,22 +1,31 @@
-//! `btrun task`.
+//! `btrun task` and `btrun status`.
 
+mod explain;
+mod inputs;
 mod plan;
 mod progress;
+mod standing;
+pub mod status;
+mod types;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use plan::Plan;
+use explain::Style;
+use inputs::InputArgs;
+use plan::{Action, Choices, Plan};
+use types::{TypeArgs, require_program};
 
+use super::control::Control;
 use super::enqueue::{BACKGROUND_IDLE_EXIT, own_launch};
 use super::output::report;
 use super::place::SpoolArg;
 use super::worker::RunnerArgs;
+use crate::job::Gpus;
 use crate::job::units::{counted, parse_cores, parse_memory};
 use crate::os::{self, Actor};
 use crate::spool::Spool;
-use crate::task::{self, Request, SearchPath};
+use crate::task::{Request, Scan};
 use crate::worker::fit::Offers;
 use crate::worker::{Settings, detach};
 
@@ -28,129 +37,171 @@ use crate::worker::{Settings, detach};
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Input files, or folders to scan [default: this folder]
-    #[arg(value_name = "FILE|DIR")]
-    inputs: Vec<PathBuf>,
-    /// The task type, from TYPE.conf or built in
-    #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "gaussian", help_heading = "Task")]
-    type_name: String,
-    /// A folder to scan
-    #[arg(short, long, value_name = "DIR", help_heading = "Task")]
-    path: Vec<PathBuf>,
-    /// Scan subfolders too
-    #[arg(short = 'a', long, help_heading = "Task")]
-    recursive: bool,
+    #[command(flatten)]
+    inputs: InputArgs,
     /// Submit even if the output exists; the old one is kept under a numbered name
-    #[arg(short, long, help_heading = "Task")]
+    #[arg(short, long, help_heading = "Inputs")]
     force: bool,
-    /// Cores for each job [default: --cores, else the type's]
-    #[arg(short = 'n', long, value_name = "N", value_parser = parse_cores, help_heading = "Task")]
-    task_cores: Option<u32>,
-    /// Memory for each job, in MiB or with a unit
-    #[arg(short, long, value_name = "SIZE", value_parser = parse_memory, help_heading = "Task")]
-    memory: Option<u64>,
-    /// The value of EXTRA_ARGS in the type's command
-    #[arg(short = 'x', long, value_name = "ARGS", allow_hyphen_values = true, help_heading = "Task")]
-    extra_args: Option<OsString>,
-    /// Look here first for TYPE.conf
-    #[arg(long, value_name = "DIR", help_heading = "Task")]
-    config_dir: Option<PathBuf>,
-    /// Say what would be done, and submit nothing
+    /// Likewise, but only where the output is failed or truncated
+    #[arg(long, help_heading = "Inputs")]
+    retry_failed: bool,
+    /// Submit at most this many jobs
+    #[arg(long, value_name = "N", help_heading = "Inputs")]
+    max_submit: Option<usize>,
+    /// Say what would be done and why, and submit nothing
     #[arg(short, long)]
     dry_run: bool,
+    /// Write each job's script beside its input, as NAME.btq
+    #[arg(short, long)]
+    keep_script: bool,
+    /// Submit even if the type's program is not found here
+    #[arg(long)]
+    no_fit_check: bool,
     /// Print one JSON object for each input
     #[arg(long)]
     json: bool,
+    /// Print every warning and skip, and each job's id, paths and exit status
+    #[arg(long)]
+    verbose: bool,
     #[command(flatten)]
     spool: SpoolArg,
+    #[command(flatten)]
+    types: TypeArgs,
+    #[command(flatten, next_help_heading = "Each job")]
+    job: JobArgs,
+    #[command(flatten, next_help_heading = "Local queue")]
+    local: LocalArgs,
+}
+
+#[derive(clap::Args)]
+struct JobArgs {
+    /// Cores for each job [default: --cores, else the manifest's, the input's or the type's]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_cores)]
+    task_cores: Option<u32>,
+    /// Memory for each job, in MiB or with a unit
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+    /// GPUs for each job; a fraction shares one
+    #[arg(long, value_name = "N")]
+    task_gpus: Option<Gpus>,
+    /// The value of EXTRA_ARGS in the type's command
+    #[arg(short = 'x', long, value_name = "ARGS", allow_hyphen_values = true)]
+    extra_args: Option<OsString>,
+    /// Run the text of this variable or section of the type after the command succeeds
+    #[arg(long, value_name = "NAME")]
+    post_var: Option<String>,
+    #[command(flatten)]
+    control: Control,
+}
+
+#[derive(clap::Args)]
+struct LocalArgs {
     /// Run through the local spool
-    #[arg(short = 'L', long, help_heading = "Local queue")]
+    #[arg(short = 'L', long)]
     local: bool,
     /// Cores that all jobs may use together [default: the physical cores]
-    #[arg(short, long, value_name = "N", value_parser = parse_cores, help_heading = "Local queue")]
+    #[arg(short, long, value_name = "N", value_parser = parse_cores)]
     cores: Option<u32>,
     /// Memory that all jobs may reserve together [default: all]
-    #[arg(long, value_name = "SIZE", value_parser = parse_memory, help_heading = "Local queue")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     total_memory: Option<u64>,
-    #[command(flatten, next_help_heading = "Local queue")]
+    #[command(flatten)]
     runner: RunnerArgs,
     /// Print the jobs' output as it comes
-    #[arg(short = 'F', long, conflicts_with_all = ["detach", "json"], help_heading = "Local queue")]
+    #[arg(short = 'F', long, conflicts_with_all = ["detach", "json"])]
     follow: bool,
     /// Start or join a background worker, and return at once
-    #[arg(long, help_heading = "Local queue")]
+    #[arg(long, overrides_with = "no_detach")]
     detach: bool,
+    /// Undo an earlier --detach, as in an alias
+    #[arg(long)]
+    no_detach: bool,
 }
 
 const EXAMPLES: &str = "Examples:
   btrun task -t xtb
   btrun task -t g16 -c 64 -n 32
-  btrun task -t mopac -a -p ./cases --detach";
+  btrun task -t orca -a -p ./cases --retry-failed --detach
+  btrun task --print-type g16 > ~/.bane/task/envs/g16.conf";
 
 pub fn run(args: Args) -> Result<bool> {
+    if args.types.is_given() {
+        return args.types.run(&args.inputs.search_path()?).map(|()| true);
+    }
     let launch = own_launch();
-    let task_type = SearchPath::new(args.config_dir.as_deref())?.load(&args.type_name)?;
-    task_type.notes.iter().for_each(report);
-    let request = args.request();
-    let inputs = task::scan(&task_type, &request)?;
+    let Scan { inputs, types, .. } = args.inputs.scan(args.job.post_var.clone())?;
     if inputs.is_empty() {
-        report(format_args!(
-            "found no input of type {}{}",
-            task_type.name,
-            if args.recursive { "" } else { "; -a scans subfolders too" }
-        ));
         return Ok(true);
     }
-
-    let settings = args.runner.settings(args.cores, args.total_memory)?;
+    let settings = args.local.runner.settings(args.local.cores, args.local.total_memory)?;
     let known = args.spool.open_existing()?;
+    let mut plan = Plan::new(inputs, args.choices(), known.as_ref())?;
     let mut offers = known.as_ref().map(Offers::of_workers).transpose()?.unwrap_or_default();
-    offers.add(&Actor::current()?.host, settings.limits);
-    let mut plan = Plan::new(&task_type, &request, inputs, args.force, known.as_ref(), &offers)?;
+    let here = Actor::current()?.host;
+    offers.add(&here, settings.limits);
+    plan.fit_to(&offers);
+    plan.settle();
+    for ty in types.iter().filter(|_| !args.no_fit_check) {
+        let is_needed = plan.chosen().any(|item| item.input.task_type().name == ty.name);
+        match is_needed.then(|| require_program(ty)) {
+            // Another host may have it.
+            Some(Err(error)) if args.dry_run || offers.has_other_than(&here) => {
+                report(format_args!("warning: {error:#}"))
+            }
+            Some(checked) => checked?,
+            None => {}
+        }
+    }
+    if args.keep_script {
+        plan.keep_scripts()?;
+    }
+    let style = Style { json: args.json, dry_run: args.dry_run, verbose: args.verbose };
     if args.dry_run || !plan.has_work() {
-        plan.print(args.json, args.dry_run)?;
+        explain::print(&plan, style)?;
         return Ok(!plan.has_rejects());
     }
 
     let spool = args.spool.own(known)?;
     let submitted = plan.submit(&spool, &launch);
-    plan.print(args.json, false)?;
+    explain::print(&plan, style)?;
     submitted?;
-    let awaited = plan.awaited();
-    if args.detach {
-        start_or_join(&spool, &args, settings, &plan)?;
-        report(format_args!(
-            "{} in the background: see 'btrun-q ls{}'",
-            counted(awaited.len(), "job"),
-            args.spool.as_flag()
-        ));
+    let (awaited, spool_flag) = (plan.awaited(), args.spool.as_flag());
+    if args.local.detach && !args.local.no_detach {
+        start_or_join(&spool, &args.local, settings, &plan)?;
+        report(format_args!("{} in the background: see 'btrun-q ls{spool_flag}'", counted(awaited.len(), "job")));
         return Ok(!plan.has_rejects());
     }
-    let all_done = progress::run(&spool, settings, awaited, args.follow, &args.spool.as_flag())?;
-    Ok(all_done && !plan.has_rejects())
+    let display = progress::Display { follow: args.local.follow, verbose: args.verbose };
+    Ok(progress::run(&spool, settings, awaited, display, &spool_flag)? && !plan.has_rejects())
 }
 
 impl Args {
-    fn request(&self) -> Request {
-        let paths = [&self.inputs[..], &self.path].concat();
-        Request {
-            paths: if paths.is_empty() { vec![".".into()] } else { paths },
-            recursive: self.recursive,
-            task_cores: self.task_cores,
-            runner_cores: self.cores,
-            memory_mb: self.memory,
-            extra_args: self.extra_args.clone(),
+    fn choices(&self) -> Choices {
+        let request = Request {
+            task_cores: self.job.task_cores,
+            runner_cores: self.local.cores,
+            memory_mb: self.job.memory,
+            gpus: self.job.task_gpus,
+            extra_args: self.job.extra_args.clone(),
             user: os::user_name(),
+        };
+        Choices {
+            request,
+            control: self.job.control.clone(),
+            force: self.force,
+            retry_failed: self.retry_failed,
+            max_submit: self.max_submit,
+            describe_all: self.json,
         }
     }
 }
 
-fn start_or_join(spool: &Spool, args: &Args, settings: Settings, plan: &Plan) -> Result<()> {
+fn start_or_join(spool: &Spool, args: &LocalArgs, settings: Settings, plan: &Plan) -> Result<()> {
     let local = Offers::of_local_workers(spool)?;
     let states_limits = args.cores.is_some() || args.total_memory.is_some() || args.runner.states_gpus();
-    let can_join = local.includes(&settings.limits)
-        || !states_limits && plan.specs().all(|spec| local.can_run(spec)) && !local.is_empty();
-    if !can_join {
+    let mut submitted = plan.items.iter().filter(|item| matches!(item.action, Action::Submit(_)));
+    let suffices = !local.is_empty() && submitted.all(|item| local.holds(&item.prepared.needs));
+    if !local.includes(&settings.limits) && (states_limits || !suffices) {
         detach::start(spool, &Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..settings })?;
     }
     Ok(())

@@ -1,92 +1,113 @@
 //! What `btrun task` does with each input: submit it, skip it or reject it.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
 
+use super::standing::{Standing, Status, assess, look_at};
+use crate::cli::control::Control;
 use crate::cli::enqueue::{conclude, pin_if_local};
-use crate::cli::output::{Output, despite_closed_pipe, report};
-use crate::cli::table::Table;
-use crate::job::units::counted;
-use crate::job::{JobId, Launch, NewJob, Spec, TextPath};
+use crate::job::{JobId, Launch, NewJob, Resources, TextPath, script};
+use crate::judge::Depth;
 use crate::spool::{Admission, Batch, Spool};
-use crate::task::{self, Input, Prepared, Request, TaskType};
+use crate::task::{self, Input, Prepared, Request, SCRIPT_MARK};
 use crate::worker::fit::Offers;
 
 #[derive(Clone, Debug, PartialEq)]
-enum Action {
+pub enum Action {
     /// With the job's id once it is accepted.
     Submit(Option<JobId>),
     SkipExisting,
     SkipUnfinished(JobId),
+    SkipOverLimit,
     Reject(String),
 }
 
-struct Item {
-    input: Input,
-    prepared: Prepared,
-    action: Action,
+pub struct Item {
+    pub input: Input,
+    pub standing: Standing,
+    pub prepared: Prepared,
+    pub action: Action,
+}
+
+/// Which inputs to take, and what their jobs get.
+pub struct Choices {
+    pub request: Request,
+    pub control: Control,
+    pub force: bool,
+    pub retry_failed: bool,
+    pub max_submit: Option<usize>,
+    /// Read skipped inputs too, for their resources.
+    pub describe_all: bool,
 }
 
 pub struct Plan {
-    items: Vec<Item>,
-    force: bool,
-}
-
-/// One line of `--json`. Users' scripts rely on these names.
-#[derive(Serialize)]
-struct Line {
-    input: String,
-    action: &'static str,
-    reason: Option<String>,
-    id: Option<JobId>,
-    cores: u32,
-    memory_mb: Option<u64>,
-    request_cores: Option<u32>,
-    request_memory_mb: Option<u64>,
-    backend: &'static str,
-    queue: Option<String>,
-    script: Option<String>,
+    pub items: Vec<Item>,
+    pub choices: Choices,
 }
 
 impl Plan {
-    pub fn new(
-        task_type: &TaskType,
-        request: &Request,
-        inputs: Vec<Input>,
-        force: bool,
-        spool: Option<&Spool>,
-        offers: &Offers,
-    ) -> Result<Self> {
-        // Outputs first, jobs second: an output that exists then is either finished or has its job found.
-        let has_output: Vec<bool> = inputs.iter().map(Input::has_output).collect();
-        let outputs = inputs.iter().map(|input| input.output.as_path());
-        let unfinished = spool.map_or_else(|| Ok(vec![None; inputs.len()]), |spool| spool.unfinished_for(outputs))?;
-        let mut first_with_output: HashMap<&Path, &Input> = HashMap::new();
-        let mut decided = Vec::new();
-        for ((input, has_output), unfinished) in inputs.iter().zip(has_output).zip(unfinished) {
-            let mut prepared = task::prepare(task_type, request, input);
-            if let (Some(spool), Ok(job)) = (spool, &mut prepared.job) {
-                pin_if_local(spool, &mut job.spec);
-            }
-            let first = first_with_output.entry(&input.output).or_insert(input);
-            let action = match (&prepared.job, unfinished) {
+    pub fn new(inputs: Vec<Input>, choices: Choices, spool: Option<&Spool>) -> Result<Self> {
+        let standings = assess(&inputs, spool, Depth::ToSuccess)?;
+        let mut first_with_output: HashMap<&std::ffi::OsStr, &Input> = HashMap::new();
+        let mut decide = |input, standing: &Standing| {
+            let input: &Input = input;
+            let first = first_with_output.entry(input.output.as_os_str()).or_insert(input);
+            let retries = choices.retry_failed && matches!(standing.status, Status::Failed | Status::Truncated);
+            match (standing.status, standing.job) {
                 _ if first.path != input.path => {
                     Action::Reject(format!("it has the same output as {}", TextPath::escaped(&first.shown)))
                 }
-                (_, Some(entry)) => Action::SkipUnfinished(entry.id()),
-                _ if has_output && !force && input.path != input.output => Action::SkipExisting,
-                (Err(why), _) => Action::Reject(why.clone()),
-                (Ok(job), _) => offers.objection(&job.spec).map_or(Action::Submit(None), |objection| {
-                    Action::Reject(format!("{objection}: lower -n or -m, or raise -c or --total-memory"))
-                }),
+                (Status::Queued | Status::Running, Some(id)) => Action::SkipUnfinished(id),
+                _ if standing.output.is_some() && !choices.force && !retries && input.path != input.output => {
+                    Action::SkipExisting
+                }
+                _ => Action::Submit(None),
+            }
+        };
+        let actions: Vec<Action> =
+            inputs.iter().zip(&standings).map(|(input, standing)| decide(input, standing)).collect();
+        let item = |((input, standing), action)| {
+            let is_wanted = action == Action::Submit(None);
+            let mut prepared = if is_wanted || choices.describe_all {
+                task::prepare(&choices.request, &input)
+            } else {
+                Prepared::default()
             };
-            decided.push((prepared, action));
+            let action = prepared.rejection.take().filter(|_| is_wanted).map_or(action, Action::Reject);
+            Item { input, standing, prepared, action }
+        };
+        let items = inputs.into_iter().zip(standings).zip(actions).map(item).collect();
+        Ok(Self { items, choices })
+    }
+
+    /// The items that are still to be submitted.
+    pub fn chosen(&mut self) -> impl Iterator<Item = &mut Item> {
+        self.items.iter_mut().filter(|item| item.action == Action::Submit(None))
+    }
+
+    /// Rejects what no worker could run. If only a type's overhead is too much, it is cut down.
+    pub fn fit_to(&mut self, offers: &Offers) {
+        for Item { prepared, action, .. } in self.chosen().filter(|item| !offers.holds(&item.prepared.needs)) {
+            let bare = Resources { memory_mb: prepared.memory_mb.unwrap_or(0), ..prepared.needs };
+            if let Some(memory_mb) = offers.most_memory_for(&bare) {
+                let wanted = std::mem::replace(&mut prepared.needs.memory_mb, memory_mb);
+                prepared
+                    .warnings
+                    .push(format!("with its overhead it needs {wanted} MiB, but only {memory_mb} MiB can be reserved"));
+            } else if let Some(objection) = offers.objection(&bare, None) {
+                *action = Action::Reject(format!("{objection}: ask for less, or raise -c or --total-memory"));
+            }
         }
-        let items = inputs.into_iter().zip(decided).map(|(input, (prepared, action))| Item { input, prepared, action });
-        Ok(Self { items: items.collect(), force })
+    }
+
+    /// Applies `--max-submit`, and then looks for clashes among what is left.
+    pub fn settle(&mut self) {
+        let limit = self.choices.max_submit.unwrap_or(usize::MAX);
+        self.chosen().skip(limit).for_each(|item| item.action = Action::SkipOverLimit);
+        task::clashes(self.chosen().map(|item| (&item.input, &mut item.prepared)));
     }
 
     pub fn has_work(&self) -> bool {
@@ -97,15 +118,26 @@ impl Plan {
         self.items.iter().any(|item| matches!(item.action, Action::Reject(_)))
     }
 
-    /// The specifications of the jobs that are to run.
-    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
-        let running = self.items.iter().filter(|item| item.id().is_some());
-        running.filter_map(|item| Some(&item.prepared.job.as_ref().ok()?.spec))
-    }
-
     /// The new jobs and the unfinished earlier ones, each with the name of its input.
     pub fn awaited(&self) -> Vec<(JobId, String)> {
         self.items.iter().filter_map(|item| Some((item.id()?, TextPath::escaped(&item.input.shown)))).collect()
+    }
+
+    /// Writes each job's script beside its input, replacing only a script of an earlier run.
+    pub fn keep_scripts(&self) -> Result<()> {
+        for item in self.items.iter().filter(|item| item.action == Action::Submit(None)) {
+            let path = item.input.script_path();
+            let is_ours =
+                || fs::read(&path).is_ok_and(|old| old.starts_with(&[script::BASH_LINE, SCRIPT_MARK].concat()));
+            ensure!(
+                path.symlink_metadata().is_err() || path.is_file() && is_ours(),
+                "-k would overwrite {}: move it away",
+                path.display()
+            );
+            fs::write(&path, self.choices.job(item).script)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
     }
 
     /// After an error, the inputs that were not accepted count as rejected.
@@ -115,12 +147,19 @@ impl Plan {
             self.items.iter_mut().filter(|item| item.action == Action::Submit(None)).collect();
         let mut accepted = 0;
         let submitted = chosen.chunks_mut(Batch::CHUNK).try_for_each(|chunk| {
-            let mut jobs: Vec<NewJob> =
-                chunk.iter().filter_map(|item| item.prepared.job.as_ref().ok().cloned()).collect();
+            let mut jobs: Vec<NewJob> = chunk.iter().map(|item| self.choices.job(item)).collect();
             jobs.iter_mut().for_each(|job| pin_if_local(spool, &mut job.spec));
+            let seen: HashMap<&Path, _> =
+                chunk.iter().map(|item| (item.input.output.as_path(), item.standing.output)).collect();
             // Another scan may have run the input to its end since this one looked.
-            let still_wanted =
-                |job: &NewJob| self.force || !job.spec.task.as_ref().is_some_and(|task| exists_now(&task.output));
+            let still_wanted = |job: &NewJob| {
+                // Opening the folder drops an NFS client's cached view of it.
+                let _ = fs::File::open(&*job.spec.workdir);
+                job.spec
+                    .task
+                    .as_ref()
+                    .is_some_and(|task| seen.get(&*task.output) == Some(&look_at(&task.output).map(|(stamp, _)| stamp)))
+            };
             let (admissions, result) = batch.submit(&jobs, &still_wanted);
             for (item, admission) in chunk.iter_mut().zip(&admissions) {
                 accepted += usize::from(matches!(admission, Admission::Accepted(_)));
@@ -133,109 +172,24 @@ impl Plan {
             }
             conclude(&admissions, accepted, result)
         });
-        for item in chosen.into_iter().filter(|item| item.action == Action::Submit(None)) {
-            item.action = Action::Reject("the spool did not accept it".into());
-        }
+        self.chosen().for_each(|item| item.action = Action::Reject("the spool did not accept it".into()));
         submitted
-    }
-
-    pub fn print(&self, json: bool, dry_run: bool) -> Result<()> {
-        let mut out = Output::new();
-        let printed = if json {
-            self.items.iter().try_for_each(|item| out.json(&item.line()))
-        } else if dry_run {
-            self.table().print(&mut out)
-        } else {
-            Ok(())
-        };
-        despite_closed_pipe(printed.and_then(|()| out.flush()))?;
-        for item in self.items.iter().filter(|item| !dry_run && matches!(item.action, Action::Reject(_))) {
-            report(format_args!(
-                "rejected {}: {}",
-                TextPath::escaped(&item.input.shown),
-                item.reason().unwrap_or_default()
-            ));
-        }
-        report(self.summary(dry_run));
-        Ok(())
-    }
-
-    fn table(&self) -> Table {
-        let mut table = Table::default();
-        table.push(["ACTION", "INPUT", "DETAIL"]);
-        for item in &self.items {
-            let needs = || item.prepared.job.as_ref().map(|job| job.spec.needs.to_string()).unwrap_or_default();
-            table.push([item.verb().into(), TextPath::escaped(&item.input.shown), item.reason().unwrap_or_else(needs)]);
-        }
-        table
-    }
-
-    fn summary(&self, dry_run: bool) -> String {
-        let count = |is: fn(&Action) -> bool| self.items.iter().filter(|item| is(&item.action)).count();
-        let submitted = count(|action| matches!(action, Action::Submit(_)));
-        let others = [
-            (count(|action| *action == Action::SkipExisting), "skipped (output exists)"),
-            (count(|action| matches!(action, Action::SkipUnfinished(_))), "already queued or running"),
-            (count(|action| matches!(action, Action::Reject(_))), "rejected"),
-        ];
-        let rest: String =
-            others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
-        format!(
-            "{}: {submitted} {}{rest}",
-            counted(self.items.len(), "input"),
-            if dry_run { "to submit" } else { "submitted" }
-        )
     }
 }
 
-/// Opening the folder drops an NFS client's cached belief that the file is absent.
-fn exists_now(path: &Path) -> bool {
-    let _ = path.parent().map(std::fs::File::open);
-    path.exists()
+impl Choices {
+    pub fn job(&self, item: &Item) -> NewJob {
+        let job = item.prepared.job(&self.request, &item.input);
+        NewJob { spec: self.control.apply(job.spec), ..job }
+    }
 }
 
 impl Item {
-    fn id(&self) -> Option<JobId> {
+    pub fn id(&self) -> Option<JobId> {
         match self.action {
             Action::Submit(id) => id,
             Action::SkipUnfinished(id) => Some(id),
             _ => None,
-        }
-    }
-
-    fn verb(&self) -> &'static str {
-        match self.action {
-            Action::Submit(_) => "submit",
-            Action::SkipExisting | Action::SkipUnfinished(_) => "skip",
-            Action::Reject(_) => "reject",
-        }
-    }
-
-    fn reason(&self) -> Option<String> {
-        match &self.action {
-            Action::Submit(_) => None,
-            Action::SkipExisting => Some(format!("{} exists", TextPath::escaped(self.input.output.file_name()?))),
-            Action::SkipUnfinished(id) => Some(format!("it has the unfinished job {id}")),
-            Action::Reject(why) => Some(why.clone()),
-        }
-    }
-
-    fn line(&self) -> Line {
-        let job = self.prepared.job.as_ref().ok();
-        Line {
-            input: TextPath::escaped(&self.input.shown),
-            action: self.verb(),
-            reason: self.reason(),
-            id: self.id(),
-            cores: self.prepared.cores,
-            memory_mb: self.prepared.memory_mb,
-            request_cores: job.map(|job| job.spec.needs.cores),
-            request_memory_mb: job.map(|job| job.spec.needs.memory_mb).filter(|mib| *mib > 0),
-            backend: "local",
-            queue: None,
-            script: job
-                .filter(|_| self.verb() == "submit")
-                .map(|job| String::from_utf8_lossy(&job.script).into_owned()),
         }
     }
 }

@@ -19,7 +19,14 @@ use crate::worker::{Event, Settings, Stopper, Worker};
 /// The closing summary names this many failures.
 const MAX_NAMED: usize = 20;
 
+#[derive(Clone, Copy)]
+pub struct Display {
+    pub follow: bool,
+    pub verbose: bool,
+}
+
 struct Progress<'a> {
+    verbose: bool,
     spool: &'a Spool,
     names: HashMap<JobId, String>,
     bar: ProgressBar,
@@ -34,7 +41,7 @@ pub fn run(
     spool: &Spool,
     settings: Settings,
     awaited: Vec<(JobId, String)>,
-    follow: bool,
+    display: Display,
     spool_flag: &str,
 ) -> Result<bool> {
     let began = Instant::now();
@@ -42,7 +49,7 @@ pub fn run(
     offers.add(&spool.me().host, settings.limits);
     let worker = Worker::new(spool.clone(), settings)?;
     let stopper = worker.stopper();
-    let mut progress = Progress::new(spool, awaited, follow);
+    let mut progress = Progress::new(spool, awaited, display);
     progress.warn_of_misfits(&offers)?;
     let bar = progress.bar.clone();
     thread::scope(|scope| {
@@ -63,13 +70,22 @@ pub fn run(
 }
 
 impl<'a> Progress<'a> {
-    fn new(spool: &'a Spool, awaited: Vec<(JobId, String)>, follow: bool) -> Self {
+    fn new(spool: &'a Spool, awaited: Vec<(JobId, String)>, Display { follow, verbose }: Display) -> Self {
         let bar = ProgressBar::new(awaited.len() as u64);
         if let Ok(style) = ProgressStyle::with_template("[{bar:30}] {pos}/{len} {elapsed_precise} {wide_msg}") {
             bar.set_style(style.progress_chars("=> "));
         }
         let followers = follow.then(HashMap::new);
-        Self { spool, names: awaited.into_iter().collect(), bar, followers, done: 0, failures: Vec::new(), running: 0 }
+        Self {
+            verbose,
+            spool,
+            names: awaited.into_iter().collect(),
+            bar,
+            followers,
+            done: 0,
+            failures: Vec::new(),
+            running: 0,
+        }
     }
 
     /// A job of an earlier run keeps the size that it was given then.
@@ -110,7 +126,7 @@ impl<'a> Progress<'a> {
     fn ended(&mut self, id: JobId, entry: Option<Entry>) -> Result<()> {
         entry.iter().try_for_each(|entry| self.follow(entry))?;
         let name = &self.names[&id];
-        let line = match mishap(self.spool, entry.as_ref())? {
+        let mut line = match mishap(self.spool, entry.as_ref())? {
             None => {
                 self.done += 1;
                 format!("{name} done")
@@ -120,6 +136,14 @@ impl<'a> Progress<'a> {
                 format!("{name} {what}")
             }
         };
+        if let Some(job) = entry.filter(|_| self.verbose).map(|entry| self.spool.job(&entry)).transpose()?.flatten() {
+            let exit = job
+                .ending()
+                .and_then(|ending| ending.exit_code)
+                .map_or("no exit code".into(), |code| format!("exit code {code}"));
+            let host = job.attempt().map_or("no host", |attempt| &attempt.host);
+            line += &format!(" [job {id}, {exit} on {host}, recorded in {}]", job.dir.display());
+        }
         self.bar.inc(1);
         self.bar.suspend(|| report(format_args!("[{}/{}] {line}", self.done + self.failures.len(), self.names.len())));
         Ok(())

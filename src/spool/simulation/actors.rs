@@ -33,6 +33,7 @@ pub fn submit(spool: &Spool, orders: &[Order]) {
             type_name: "t".into(),
             input: PathBuf::from("/in").into(),
             output: PathBuf::from(format!("/{number}.log")).into(),
+            ..TaskInfo::default()
         });
         let spec =
             Spec { requeue: !order.no_requeue, task, ..Spec::new(name.clone(), "u".into(), PathBuf::from("/").into()) };

@@ -1,0 +1,183 @@
+//! Telling the user what `btrun task` does with each input, and why.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::plan::{Action, Item, Plan};
+use super::standing::Status;
+use crate::cli::output::{Output, despite_closed_pipe, report};
+use crate::cli::table::Table;
+use crate::job::units::counted;
+use crate::job::{JobId, TextPath};
+
+/// More warnings than this need `--verbose`.
+const MAX_WARNINGS: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub json: bool,
+    pub dry_run: bool,
+    pub verbose: bool,
+}
+
+/// One line of `--json`. Users' scripts rely on these names.
+#[derive(Serialize)]
+struct Line<'a> {
+    input: String,
+    action: &'static str,
+    reason: Option<String>,
+    id: Option<JobId>,
+    cores: u32,
+    memory_mb: Option<u64>,
+    request_cores: u32,
+    request_memory_mb: Option<u64>,
+    cores_source: &'static str,
+    memory_source: &'static str,
+    backend: &'static str,
+    queue: Option<String>,
+    warnings: &'a [String],
+    script: Option<String>,
+}
+
+pub fn print(plan: &Plan, style: Style) -> Result<()> {
+    let mut out = Output::new();
+    let printed = if style.json {
+        plan.items.iter().try_for_each(|item| out.json(&line(plan, item)))
+    } else if style.dry_run {
+        let mut table = Table::default();
+        table.push(["ACTION", "INPUT", "DETAIL"]);
+        plan.items.iter().for_each(|item| {
+            table.push([verb(item).into(), name(item), reason(item).unwrap_or_else(|| resources(item))])
+        });
+        table.print(&mut out)
+    } else {
+        Ok(())
+    };
+    despite_closed_pipe(printed.and_then(|()| out.flush()))?;
+
+    let mut warnings =
+        plan.items.iter().flat_map(|item| warnings(item, style).into_iter().map(move |warning| (item, warning)));
+    let shown = warnings.by_ref().take(if style.verbose { usize::MAX } else { MAX_WARNINGS });
+    shown.for_each(|(item, warning)| report(format_args!("warning: {}: {warning}", name(item))));
+    if let left @ 1.. = warnings.count() {
+        report(format_args!("and {}: --verbose shows all", counted(left, "more warning")));
+    }
+    for item in plan.items.iter().filter(|_| !style.dry_run) {
+        match &item.action {
+            Action::Reject(why) => report(format_args!("rejected {}: {why}", name(item))),
+            Action::Submit(Some(id)) if style.verbose => {
+                report(format_args!(
+                    "submitted {} as job {id}: {}",
+                    TextPath::escaped(&item.input.path),
+                    resources(item)
+                ));
+            }
+            _ if style.verbose => report(format_args!("skipped {}: {}", name(item), reason(item).unwrap_or_default())),
+            _ => {}
+        }
+    }
+    report(summary(plan, style.dry_run));
+    Ok(())
+}
+
+fn name(item: &Item) -> String {
+    TextPath::escaped(&item.input.shown)
+}
+
+fn verb(item: &Item) -> &'static str {
+    match item.action {
+        Action::Submit(_) => "submit",
+        Action::SkipExisting | Action::SkipUnfinished(_) | Action::SkipOverLimit => "skip",
+        Action::Reject(_) => "reject",
+    }
+}
+
+/// What is wrong with the output that made an input be skipped, and what to do.
+fn flaw(item: &Item) -> Option<String> {
+    let (status, line) = (item.standing.status, item.standing.message.as_deref().unwrap_or_default());
+    match status {
+        _ if item.action != Action::SkipExisting => None,
+        Status::Failed => Some(format!("shows a failure ({line}); --retry-failed runs it again")),
+        Status::Truncated => Some(format!("is truncated ({line}); --retry-failed runs it again")),
+        Status::Unconverged => Some(format!("is unconverged ({line}); -f runs it again")),
+        _ => item.standing.is_outdated.then(|| "is older than the input; -f runs it again".into()),
+    }
+}
+
+fn reason(item: &Item) -> Option<String> {
+    match &item.action {
+        Action::Submit(_) => None,
+        Action::SkipExisting => {
+            let output = TextPath::escaped(item.input.output.file_name()?);
+            Some(flaw(item).map_or(format!("{output} exists"), |flaw| format!("{output} exists, but {flaw}")))
+        }
+        Action::SkipUnfinished(id) => Some(format!("it has the unfinished job {id}")),
+        Action::SkipOverLimit => Some("--max-submit is reached".into()),
+        Action::Reject(why) => Some(why.clone()),
+    }
+}
+
+fn warnings(item: &Item, style: Style) -> Vec<String> {
+    match item.action {
+        Action::Submit(_) => item.prepared.warnings.clone(),
+        // The table of a dry run has said it.
+        _ if flaw(item).is_some() && (style.json || !style.dry_run) => {
+            reason(item).map(|reason| format!("skipped: {reason}")).into_iter().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Each number with its source.
+fn resources(item: &Item) -> String {
+    let prepared = &item.prepared;
+    let mut text = format!("{} from {}; ", counted(prepared.cores, "core"), prepared.cores_source);
+    text += &prepared
+        .memory_mb
+        .map_or("no memory reserved".into(), |mib| format!("{mib} MiB from {}", prepared.memory_source));
+    if prepared.needs.memory_mb != prepared.memory_mb.unwrap_or(0) {
+        text += &format!(", {} MiB with MEMORY_OVERHEAD", prepared.needs.memory_mb);
+    }
+    if prepared.needs.gpus.devices() > 0 {
+        text += &format!("; {}", counted(prepared.needs.gpus, "GPU"));
+    }
+    text
+}
+
+fn line<'a>(plan: &Plan, item: &'a Item) -> Line<'a> {
+    let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Submit(_)));
+    Line {
+        input: name(item),
+        action: verb(item),
+        reason: reason(item),
+        id: item.id(),
+        cores: prepared.cores,
+        memory_mb: prepared.memory_mb,
+        request_cores: prepared.needs.cores,
+        request_memory_mb: Some(prepared.needs.memory_mb).filter(|mib| *mib > 0),
+        cores_source: prepared.cores_source,
+        memory_source: prepared.memory_source,
+        backend: "local",
+        queue: None,
+        warnings: &prepared.warnings,
+        script: is_submitted.then(|| String::from_utf8_lossy(&plan.choices.job(item).script).into_owned()),
+    }
+}
+
+fn summary(plan: &Plan, dry_run: bool) -> String {
+    let count = |is: fn(&Action) -> bool| plan.items.iter().filter(|item| is(&item.action)).count();
+    let submitted = count(|action| matches!(action, Action::Submit(_)));
+    let others = [
+        (count(|action| *action == Action::SkipExisting), "skipped (output exists)"),
+        (count(|action| matches!(action, Action::SkipUnfinished(_))), "already queued or running"),
+        (count(|action| *action == Action::SkipOverLimit), "left for later (--max-submit)"),
+        (count(|action| matches!(action, Action::Reject(_))), "rejected"),
+    ];
+    let rest: String =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
+    format!(
+        "{}: {submitted} {}{rest}",
+        counted(plan.items.len(), "input"),
+        if dry_run { "to submit" } else { "submitted" }
+    )
+}

@@ -1,0 +1,61 @@
+//! The flags by which `btrun task` and `btrun status` find their inputs.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::cli::output::report;
+use crate::task::{self, Mode, Scan, Scope, SearchPath};
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    /// Input files, or folders to scan [default: this folder]
+    #[arg(value_name = "FILE|DIR")]
+    inputs: Vec<PathBuf>,
+    /// The task type, from TYPE.conf or built in [default: the manifest's, else gaussian]
+    #[arg(short = 't', long = "type", value_name = "TYPE", help_heading = "Inputs")]
+    type_name: Option<String>,
+    /// A folder to scan
+    #[arg(short, long, value_name = "DIR", help_heading = "Inputs")]
+    path: Vec<PathBuf>,
+    /// Scan subfolders too
+    #[arg(short = 'a', long, help_heading = "Inputs")]
+    recursive: bool,
+    /// Each folder is one job, run inside it
+    #[arg(short, long, overrides_with = "file_mode", help_heading = "Inputs")]
+    raw_mode: bool,
+    /// Each file is one job, even if the type has RAW_MODE=true
+    #[arg(long, help_heading = "Inputs")]
+    file_mode: bool,
+    /// Look here first for TYPE.conf
+    #[arg(long, value_name = "DIR", help_heading = "Inputs")]
+    config_dir: Option<PathBuf>,
+}
+
+impl InputArgs {
+    pub fn search_path(&self) -> Result<SearchPath> {
+        SearchPath::new(self.config_dir.as_deref())
+    }
+
+    /// Also says what there is to say about the types, and if nothing was found.
+    pub fn scan(&self, post_var: Option<String>) -> Result<Scan> {
+        let paths = [&self.inputs[..], &self.path].concat();
+        let scope = Scope {
+            paths: if paths.is_empty() { vec![".".into()] } else { paths },
+            recursive: self.recursive,
+            type_name: self.type_name.clone(),
+            mode: self.raw_mode.then_some(Mode::Raw).or(self.file_mode.then_some(Mode::Files)),
+            post_var,
+        };
+        let found = task::scan(&self.search_path()?, &scope)?;
+        found.types.iter().flat_map(|ty| &ty.notes).chain(&found.notes).for_each(report);
+        if found.inputs.is_empty() {
+            let types: Vec<&str> = found.types.iter().map(|ty| &*ty.name).collect();
+            let hints =
+                [(self.type_name.is_none(), "; -t names another type"), (!self.recursive, "; -a scans subfolders too")];
+            let hints: String = hints.iter().filter(|(applies, _)| *applies).map(|(_, hint)| *hint).collect();
+            report(format_args!("found no input of type {}{hints}", types.join(" or ")));
+        }
+        Ok(found)
+    }
+}

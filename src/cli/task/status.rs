@@ -1,0 +1,125 @@
+//! `btrun status`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::inputs::InputArgs;
+use super::standing::{Standing, Status, assess};
+use crate::cli::output::{Output, report};
+use crate::cli::place::SpoolArg;
+use crate::cli::table::Table;
+use crate::job::units::{brief_duration, counted};
+use crate::job::{JobId, TextPath};
+use crate::judge::{Depth, last_numbers};
+use crate::task::Input;
+
+/// Show how far each input has got, with its run time and final energy
+///
+/// An input is new, queued, running, done, failed, unconverged or truncated. Its output decides, so
+/// calculations that btrun did not run are judged too.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  btrun status -t g16\n  btrun status -t orca -a --tsv > energies.tsv")]
+pub struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Print one JSON object for each input
+    #[arg(long)]
+    json: bool,
+    /// Separate the columns by tabs, with the run time in seconds
+    #[arg(long, conflicts_with = "json")]
+    tsv: bool,
+    #[command(flatten)]
+    spool: SpoolArg,
+}
+
+/// One line of `--json`. Users' scripts rely on these names.
+#[derive(Serialize)]
+struct Line {
+    input: String,
+    status: &'static str,
+    message: Option<String>,
+    output: String,
+    id: Option<JobId>,
+    run_seconds: Option<f64>,
+    energy: Option<f64>,
+    energy_unit: Option<String>,
+    outdated: bool,
+}
+
+pub fn run(args: Args) -> Result<bool> {
+    let inputs = args.inputs.scan(None)?.inputs;
+    let standings = assess(&inputs, args.spool.open_existing()?.as_ref(), Depth::WholeStep)?;
+    let mut lines = inputs.iter().zip(&standings).map(|(input, standing)| line(input, standing));
+    let mut out = Output::new();
+    if args.json {
+        lines.try_for_each(|line| out.json(&line))?;
+    } else {
+        let mut table = Table::default();
+        table.push(["INPUT", "STATUS", if args.tsv { "SECONDS" } else { "TIME" }, "ENERGY", "UNIT", "MESSAGE"]);
+        for line in lines {
+            let time = line.run_seconds.map(|seconds| {
+                if args.tsv { seconds.to_string() } else { brief_duration(Duration::from_secs_f64(seconds)) }
+            });
+            let message = line.message.or(line.outdated.then(|| "the input is newer than its output".into()));
+            let cells = [
+                Some(line.input),
+                Some(line.status.into()),
+                time,
+                line.energy.map(|e| e.to_string()),
+                line.energy_unit,
+                message,
+            ];
+            table.push(cells.map(Option::unwrap_or_default));
+        }
+        if args.tsv { table.print_tabbed(&mut out) } else { table.print(&mut out) }?;
+    }
+    out.flush()?;
+    let count = |status: Status| (standings.iter().filter(|standing| standing.status == status).count(), status.name());
+    let counts: Vec<String> = Status::ALL
+        .map(count)
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, name)| format!("{count} {name}"))
+        .collect();
+    if !inputs.is_empty() {
+        report(format_args!("{}: {}", counted(inputs.len(), "input"), counts.join(", ")));
+    }
+    Ok(true)
+}
+
+fn line(input: &Input, standing: &Standing) -> Line {
+    let ty = input.task_type();
+    // The last energy of a calculation that broke off is no result.
+    let has_result = matches!(standing.status, Status::Done | Status::Unconverged);
+    let numbers = |pattern| last_numbers(&input.output, pattern).unwrap_or_default();
+    let energy = ty.energy.as_ref().filter(|_| has_result).and_then(|pattern| Some(numbers(pattern).first()?.1));
+    let stated_time = || {
+        let unit = |name: Option<&str>| {
+            [("d", 86_400.0), ("h", 3600.0), ("m", 60.0)]
+                .iter()
+                .find(|(n, _)| Some(*n) == name)
+                .map_or(1.0, |(_, s)| *s)
+        };
+        let parts = numbers(ty.run_time.as_ref().filter(|_| has_result)?);
+        Duration::try_from_secs_f64(
+            parts.iter().map(|(name, count)| count * unit(name.as_deref())).reduce(|a, b| a + b)?,
+        )
+        .ok()
+    };
+    Line {
+        input: TextPath::escaped(&input.shown),
+        status: standing.status.name(),
+        message: standing.message.clone(),
+        output: TextPath::escaped(&input.output),
+        id: standing.job,
+        run_seconds: standing
+            .run_time
+            .or_else(stated_time)
+            .map(|time| time.as_millis().min(u64::MAX as u128 >> 12) as f64 / 1000.0),
+        energy,
+        energy_unit: energy.and(ty.energy_unit.clone()),
+        outdated: standing.is_outdated,
+    }
+}

@@ -1,0 +1,70 @@
+//! Looking at task types, and checking that their programs are installed.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::cli::output::{Output, report};
+use crate::cli::table::Table;
+use crate::task::{Program, SearchPath, TaskType, find_program};
+
+/// A module system on a slow file server needs some seconds.
+const SETUP_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct TypeArgs {
+    /// List the task types
+    #[arg(short, long, help_heading = "Task types")]
+    list_types: bool,
+    /// Print a type's help
+    #[arg(short = 'H', long, value_name = "TYPE", help_heading = "Task types")]
+    help_type: Option<String>,
+    /// Print a type's .conf file, to copy and change; 'btrun help conf' explains it
+    #[arg(long, value_name = "TYPE", help_heading = "Task types")]
+    print_type: Option<String>,
+}
+
+impl TypeArgs {
+    pub fn is_given(&self) -> bool {
+        self.list_types || self.help_type.is_some() || self.print_type.is_some()
+    }
+
+    pub fn run(&self, search: &SearchPath) -> Result<()> {
+        let mut out = Output::new();
+        if let Some(name) = &self.print_type {
+            out.raw(&search.load_text(name)?)?;
+        } else if let Some(name) = &self.help_type {
+            let ty = search.load(name)?;
+            if ty.help().is_empty() {
+                report(format_args!(
+                    "{} has no HELP_START/HELP_END block; --print-type shows the whole file",
+                    ty.source
+                ));
+            }
+            ty.help().iter().try_for_each(|line| out.raw(&[line, &b"\n"[..]].concat()))?;
+        } else {
+            let mut table = Table::default();
+            table.push(["TYPE", "SOURCE", "ABOUT"]);
+            for listed in search.load_all().into_iter().filter(|listed| !listed.is_hidden) {
+                let first_line =
+                    |ty: TaskType| String::from_utf8_lossy(ty.help().first().copied().unwrap_or_default()).into_owned();
+                let about = listed.loaded.map_or_else(|error| format!("broken: {error:#}"), first_line);
+                table.push([listed.name, if listed.is_built_in { "built in".into() } else { listed.source }, about]);
+            }
+            table.print(&mut out)?;
+        }
+        out.flush()
+    }
+}
+
+/// Says now what a hundred jobs would otherwise each find out.
+pub fn require_program(ty: &TaskType) -> Result<()> {
+    match find_program(ty, SETUP_LIMIT)? {
+        Program::Missing(name) => bail!(
+            "{name} is not installed, or not on PATH after the [ENV_SETUP] of {}; see 'btrun help conf', or submit anyway with --no-fit-check",
+            ty.source
+        ),
+        Program::Found(_) | Program::Unstated => Ok(()),
+    }
+}

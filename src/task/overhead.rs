@@ -1,0 +1,71 @@
+//! `MEMORY_OVERHEAD`: what a program uses beyond the memory that it is told to use.
+
+use std::str::FromStr;
+
+use crate::job::units::parse_memory;
+
+const MAX_PERCENT: f64 = 10_000.0;
+
+/// `10%`, `x1.25` or an amount such as `1500` or `2G`; of several, the largest counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Overhead {
+    percent: f64,
+    at_least_mib: u64,
+}
+
+impl Overhead {
+    pub fn added_to(self, stated_mib: u64) -> u64 {
+        // Less a hair, so that 10% of 4000 is not rounded up to 401.
+        let share = (stated_mib as f64 * self.percent / 100.0 - 1e-6).ceil() as u64;
+        stated_mib.saturating_add(share.max(self.at_least_mib))
+    }
+}
+
+impl FromStr for Overhead {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mistake = || "write 10%, x1.25 or an amount such as 2G, or several of them for the largest".to_string();
+        let mut overhead = Self::default();
+        for part in text.split(',').map(|part| part.trim().trim_start_matches('+')).filter(|part| !part.is_empty()) {
+            let number = |text: &str| text.trim().parse::<f64>().map_err(|_| mistake());
+            let factor = part.strip_prefix(['x', 'X', '*']).or(part.strip_suffix(['x', 'X']));
+            let percent = match (part.strip_suffix('%'), factor) {
+                (Some(percent), _) => number(percent)?,
+                (_, Some(factor)) => (number(factor)? - 1.0) * 100.0,
+                // A bare 1.25 is surely no amount of MiB.
+                _ if part.contains('.') && part.parse::<f64>().is_ok() => (number(part)? - 1.0) * 100.0,
+                _ => {
+                    overhead.at_least_mib = overhead.at_least_mib.max(parse_memory(part).map_err(|_| mistake())?);
+                    0.0
+                }
+            };
+            overhead.percent =
+                overhead.percent.max(Some(percent).filter(|p| (0.0..=MAX_PERCENT).contains(p)).ok_or_else(mistake)?);
+        }
+        Ok(overhead)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_part_counts() {
+        for (text, requested) in [
+            ("", 4000),
+            ("10%", 4400),
+            ("x1.25", 5000),
+            ("1.1", 4400),
+            ("+2G", 6048),
+            ("10%, 1500", 5500),
+            ("50%,1G", 6000),
+        ] {
+            assert_eq!(text.parse::<Overhead>().unwrap().added_to(4000), requested, "{text}");
+        }
+        for text in ["some", "-5%", "x0.5", "nan%"] {
+            assert!(text.parse::<Overhead>().is_err(), "{text}");
+        }
+    }
+}
