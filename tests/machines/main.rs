@@ -1,0 +1,6 @@
+//! Real NFS and real power cuts, on emulated machines. `tests/real-systems.sh` runs these.
+
+mod outages;
+mod power;
+mod rig;
+mod sharing;
