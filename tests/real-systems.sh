@@ -7,14 +7,31 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+in_both_sets() {
+    cargo test --locked --test chemistry -- --ignored
+    cargo test --locked --test faults -- --ignored
+}
+
+# The tests take turns on one rig anyway, and this way their timelines stay apart.
+on_machines() {
+    cargo test --locked --test machines -- --ignored --nocapture --test-threads 1 "$@"
+}
+
 case ${1:-} in
 install)
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
-        xtb mopac
+        xtb mopac iproute2 e2fsprogs binutils strace
+    tests/rigs/vmrig.sh install
     ;;
-quick | full)
-    cargo test --locked --test chemistry -- --ignored
+quick)
+    in_both_sets
+    on_machines one_folder_of_inputs a_partitioned_host a_power_cut
+    ;;
+full)
+    in_both_sets
+    on_machines
+    cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
     ;;
 *)
     echo "usage: $0 install | quick | full" >&2
