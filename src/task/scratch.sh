@@ -53,6 +53,8 @@ btrun_enter_scratch() {
     [[ $btrun_run_inside ]] || return 0
     for file in "$@"; do
         [[ -e $file && ! -e $BTRUN_SCRATCH/$file ]] || continue
+        # In raw mode, the folder that holds the scratch folders would be copied into itself.
+        [[ -d $file && $(realpath -- "$BTRUN_SCRATCH") == "$(realpath -- "$file")"/* ]] && continue
         [[ $file != "${ACTUAL_OUTPUT_FILE#./}"?(.+([0-9])) && $file != *.~+([0-9])~ ]] || continue
         [[ $file == "$INPUT_STEM".rescued.* ]] || cp -RL --parents -- "$file" "$BTRUN_SCRATCH" || return 96
     done
