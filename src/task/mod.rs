@@ -14,6 +14,7 @@ mod scan;
 mod script;
 mod search;
 mod shell;
+mod spelling;
 mod task_type;
 
 use std::ffi::OsString;

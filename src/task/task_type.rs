@@ -10,6 +10,7 @@ use wildmatch::WildMatch;
 use super::conf::{COMMAND, Conf, Entry, HELP, MAIN, Remark, SETUP};
 use super::header::Format;
 use super::overhead::Overhead;
+use super::spelling::near_miss;
 use super::{manifest, shell};
 use crate::job::{Rules, TextPath, printable, units};
 use crate::judge::{Judge, Pattern};
@@ -158,6 +159,15 @@ impl TaskType {
         Ok(())
     }
 
+    /// Its name, and which files it takes for inputs.
+    pub fn described(&self) -> String {
+        let wanted: Vec<String> = match self.raw.input.as_ref().filter(|_| self.raw.is_default) {
+            Some(marker) => vec![TextPath::escaped(marker)],
+            None => self.suffixes.iter().map(|suffix| format!("*.{suffix}")).collect(),
+        };
+        if wanted.is_empty() { self.name.clone() } else { format!("{} ({})", self.name, wanted.join(", ")) }
+    }
+
     /// The lines between `HELP_START` and `HELP_END`, without comment marks.
     pub fn help(&self) -> Vec<&[u8]> {
         let lines = || self.conf.lines(HELP).map(|(_, line)| &line[..]);
@@ -212,7 +222,8 @@ impl TaskType {
     /// An empty value leaves a key at its default.
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let stated = Some(value).filter(|value| !value.is_empty());
-        let items = || value.split([',', ';', ' ', '\t']).filter(|item| !item.is_empty());
+        let is_separator = |c: char| c.is_whitespace() || ",;，；、".contains(c);
+        let items = || value.split(is_separator).filter(|item| !item.is_empty());
         match key {
             "CONF_CORES" => self.cores = stated.map(units::parse_cores).transpose()?,
             "CONF_MEMORY" => self.memory_mb = stated.map(units::parse_memory).transpose()?,
@@ -289,31 +300,6 @@ fn suffix(text: &str) -> Result<String, String> {
     Ok(bare.into())
 }
 
-/// The known name that `name` is probably a slip for.
-fn near_miss(name: &str, known: &[&'static str]) -> Option<&'static str> {
-    let is_near = |meant: &&str| {
-        let slips = if meant.len() > 6 { 2 } else { 1 };
-        // Such as `CORES`, `CONF_MEM` and `RUN_CMD`.
-        let is_part = name.len() >= 5 && (meant.strip_prefix("CONF_") == Some(name) || meant.starts_with(name));
-        (is_part && !["OUTPUT", "ENERGY", "HEADER", "PRODUCT"].contains(&name))
-            || (name.len().abs_diff(meant.len()) <= slips && distance(name, meant) <= slips)
-    };
-    known.iter().copied().find(is_near).filter(|_| !known.contains(&name))
-}
-
-/// Levenshtein's.
-fn distance(a: &str, b: &str) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    for (i, left) in a.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
-        for (j, right) in b.bytes().enumerate() {
-            let best = (diagonal + usize::from(left != right)).min(row[j] + 1).min(row[j + 1] + 1);
-            diagonal = std::mem::replace(&mut row[j + 1], best);
-        }
-    }
-    row[b.len()]
-}
-
 #[cfg(test)]
 impl TaskType {
     /// A type with these lines in `[main]`, and a command that does nothing.
@@ -336,6 +322,11 @@ mod tests {
         assert_eq!((ty.cores, ty.memory_mb, &*ty.output_suffix), (Some(4), Some(2048), "out"));
         assert_eq!(ty.suffixes, ["gjf", "COM", "inp"]);
         assert_eq!((&ty.command[..], ty.notes.len()), (&b"ls !(x)\n"[..], 0));
+    }
+
+    #[test]
+    fn a_list_may_be_pasted_or_typed_on_a_chinese_keyboard() {
+        assert_eq!(TaskType::with_keys("SUFFIX=gjf,\u{a0}com，inp").suffixes, ["gjf", "com", "inp"]);
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl InputArgs {
         let found = task::scan(&self.search_path()?, &scope)?;
         found.types.iter().flat_map(|ty| &ty.notes).chain(&found.notes).for_each(report);
         if found.inputs.is_empty() {
-            let types: Vec<&str> = found.types.iter().map(|ty| &*ty.name).collect();
+            let types: Vec<String> = found.types.iter().map(|ty| ty.described()).collect();
             let hints =
                 [(self.type_name.is_none(), "; -t names another type"), (!self.recursive, "; -a scans subfolders too")];
             let hints: String = hints.iter().filter(|(applies, _)| *applies).map(|(_, hint)| *hint).collect();
