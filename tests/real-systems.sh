@@ -21,7 +21,7 @@ case ${1:-} in
 install)
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
-        xtb mopac iproute2 e2fsprogs binutils strace
+        xtb mopac nwchem iproute2 e2fsprogs binutils strace
     tests/rigs/vmrig.sh install
     ;;
 quick)

@@ -4,6 +4,7 @@
 #![allow(dead_code, reason = "each test program uses its own part")]
 
 pub mod storm;
+pub mod tasks;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -1,0 +1,66 @@
+//! Task types, stand-ins and looks at the results, for the tests of `btrun task` and `btrun status`.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::{Lab, Ran};
+
+pub const GAUSSIAN_INPUT: &str = "#p hf/sto-3g\n\ntitle\n\n0 1\nHe 0 0 0\n\n";
+pub const GAUSSIAN_END: &str = " Normal termination of Gaussian 16 at Mon Jan  1 00:00:00 2024.";
+pub const ORCA_END: &str = "****ORCA TERMINATED NORMALLY****";
+/// The command of a type that succeeds.
+pub const COPY: &str = r#"cat "$ACTUAL_INPUT_FILE" > "$ACTUAL_OUTPUT_FILE""#;
+
+impl Lab {
+    /// A lab whose type `t` has these keys, and runs `command` on each `.in`.
+    pub fn with_type(keys: &str, command: &str, inputs: &[&str]) -> Self {
+        let lab = Self::new();
+        lab.define_type(keys, command);
+        inputs.iter().for_each(|name| lab.write(name, format!("{name}\n")));
+        lab
+    }
+
+    pub fn define_type(&self, keys: &str, command: &str) {
+        let text = format!("SUFFIX=in\n{keys}\n[RUN_CMD_TEMPLATE]\n{command}\n");
+        self.write(self.home.join(".bane/task/envs/t.conf"), text);
+    }
+
+    /// The lines of `btrun status --json`.
+    #[track_caller]
+    pub fn status(&self, options: &str) -> Vec<Value> {
+        self.ok(&format!("btrun status --json {options}")).json()
+    }
+
+    /// The `status` of each input.
+    #[track_caller]
+    pub fn statuses(&self, options: &str) -> Vec<String> {
+        self.status(options).iter().map(|line| line["status"].as_str().unwrap().into()).collect()
+    }
+
+    /// The names in a folder, hidden ones too, sorted.
+    #[track_caller]
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.dir.join(folder)).unwrap();
+        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        names.sort();
+        names
+    }
+}
+
+impl Ran {
+    /// For each line of JSON, these fields with spaces between them.
+    pub fn fields(&self, names: &[&str]) -> Vec<String> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        self.json()
+            .iter()
+            .map(|line| names.iter().map(|name| text(&line[name])).collect::<Vec<_>>().join(" "))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.out.contains(text), "stdout lacks {text:?}: {}", self.out);
+        self
+    }
+}
