@@ -43,10 +43,13 @@ pub struct Scan {
     pub notes: Vec<String>,
 }
 
+/// A type, and its code for `--post-var`.
+type Loaded = (Rc<TaskType>, Option<Rc<[u8]>>);
+
 struct Scanner<'a> {
     search: &'a SearchPath,
     scope: &'a Scope,
-    types: HashMap<String, (Rc<TaskType>, Option<Rc<[u8]>>)>,
+    types: HashMap<String, Loaded>,
     folders: HashMap<PathBuf, Rc<Folder>>,
     found: Scan,
 }
@@ -230,7 +233,8 @@ fn list(folder: &Path) -> std::io::Result<(Vec<OsString>, Vec<OsString>)> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
-        if !name.as_bytes().starts_with(b".") && !(kind.is_symlink() && entry.path().is_dir()) {
+        let is_left_out = name.as_bytes().starts_with(b".") || kind.is_symlink() && entry.path().is_dir();
+        if !is_left_out {
             if kind.is_dir() { &mut subfolders } else { &mut files }.push(name);
         }
     }

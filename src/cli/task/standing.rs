@@ -15,6 +15,9 @@ use crate::task::Input;
 const CLOCK_SLACK: Duration = Duration::from_secs(24 * 3600);
 const WRITE_SLACK: Duration = Duration::from_secs(2);
 
+/// A file as it was seen, and when it was last written.
+type Sighting = (FileStamp, SystemTime);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     New,
@@ -52,7 +55,7 @@ pub struct Standing {
 /// `Depth::ToSuccess` is the quick look, which of the history reads only the failures.
 pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<Vec<Standing>> {
     // Outputs first, jobs second: an output that exists then is either finished or has its job found.
-    let outputs: Vec<Option<(FileStamp, SystemTime)>> = inputs.iter().map(|input| look_at(&input.output)).collect();
+    let outputs: Vec<Option<Sighting>> = inputs.iter().map(|input| look_at(&input.output)).collect();
     let paths = inputs.iter().map(|input| input.output.as_path());
     let unfinished = spool.map_or_else(|| Ok(vec![None; inputs.len()]), |spool| spool.unfinished_for(paths))?;
     let is_thorough = depth == Depth::WholeStep;
@@ -74,7 +77,7 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
         None => HashMap::new(),
     };
 
-    let stand = |((input, output), live): ((&Input, &Option<(FileStamp, SystemTime)>), &Option<Entry>)| {
+    let stand = |((input, output), live): ((&Input, &Option<Sighting>), &Option<Entry>)| {
         let blank = Standing {
             status: Status::New,
             message: None,
@@ -117,7 +120,7 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
     inputs.iter().zip(&outputs).zip(&unfinished).map(stand).collect()
 }
 
-pub fn look_at(path: &Path) -> Option<(FileStamp, SystemTime)> {
+pub fn look_at(path: &Path) -> Option<Sighting> {
     let metadata = path.metadata().ok()?;
     Some(((&metadata).into(), metadata.modified().ok()?))
 }
@@ -144,7 +147,7 @@ fn last_jobs(
 }
 
 /// Whether the output is as this job left it.
-fn left(job: &Job, output: Option<(FileStamp, SystemTime)>) -> bool {
+fn left(job: &Job, output: Option<Sighting>) -> bool {
     let Some((attempt, ending)) = job.attempt().zip(job.ending()) else { return false };
     match output {
         // Recovery ended the job, without a look at its output.
