@@ -1,5 +1,6 @@
 //! A durable job queue for long calculations. The library exports only the programs' entry points.
 
+mod backend;
 mod cli;
 mod job;
 mod judge;
@@ -7,6 +8,7 @@ mod os;
 mod run;
 mod service;
 mod spool;
+mod target;
 mod task;
 mod worker;
 

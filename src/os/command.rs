@@ -33,8 +33,13 @@ pub fn respawn_self(name: &str) -> Command {
 
 /// Runs a command without input and collects its output. Past `limit` its process group is killed.
 pub fn output_within(command: &mut Command, limit: Duration) -> io::Result<Output> {
+    run_within(command.stdin(Stdio::null()).stdout(Stdio::piped()), limit)
+}
+
+/// Like [`output_within`], with the standard input and output that the caller has set.
+pub fn run_within(command: &mut Command, limit: Duration) -> io::Result<Output> {
     let deadline = Instant::now() + limit;
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    command.stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn()?;
     let streams = [drain(child.stdout.take()), drain(child.stderr.take())];
     let collected = streams.map(|stream| stream.recv_timeout(deadline.saturating_duration_since(Instant::now())));

@@ -1,0 +1,3 @@
+//! Schedulers: submit, query and cancel, here or over SSH.
+
+pub mod shell;

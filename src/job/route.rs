@@ -1,0 +1,60 @@
+//! The way to a scheduler. A job carries its own, so that changing a profile cannot lose track of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::TextPath;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scheduler {
+    Slurm,
+    Sge,
+    /// OpenPBS and PBS Pro.
+    #[serde(alias = "openpbs", alias = "pbspro")]
+    Pbs,
+    Torque,
+    #[serde(alias = "htcondor")]
+    Condor,
+}
+
+impl Scheduler {
+    /// The `backend` field of listings.
+    pub fn family(self) -> &'static str {
+        match self {
+            Self::Slurm => "slurm",
+            Self::Sge => "sge",
+            Self::Pbs | Self::Torque => "pbs",
+            Self::Condor => "condor",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ssh {
+    /// As `ssh` takes it, so the user's own configuration applies.
+    pub host: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
+    /// A shell command to run there first, such as `module load slurm`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    /// Every job's folder has the same path there, so nothing has to be copied.
+    #[serde(default)]
+    pub shared_filesystem: bool,
+    /// Where jobs run otherwise, relative to the home folder there [default: .btrun/jobs].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_dir: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub profile: String,
+    pub queue: String,
+    pub scheduler: Scheduler,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh: Option<Ssh>,
+    /// Without a shared file system, the folder there that holds one folder for each job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_root: Option<TextPath>,
+}

@@ -1,0 +1,91 @@
+//! Profiles: `profiles/PROFILE.yaml`, which holds local limits, an SSH host and defaults.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Capacity, Ssh};
+
+pub const PROFILE_KIND: &str = "execution_profile";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProfileFile {
+    pub kind: String,
+    pub schema_version: u32,
+    /// The file's name decides; this is a label.
+    pub profile: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local: Option<Local>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssh: Option<Ssh>,
+    pub defaults: Preferences,
+}
+
+/// What the flags of the same names do when they are left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preferences {
+    pub auto_target: bool,
+    pub health_check: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selection_mode: Option<SelectionMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum SelectionMode {
+    /// The local spool, then schedulers here, then those over SSH
+    LocalFirst,
+    /// The reverse
+    RemoteFirst,
+    /// The target with the smallest node that holds the job
+    BestFit,
+    /// By the queues' priorities alone
+    FirstRunnableByPriority,
+}
+
+/// Running jobs on this machine itself. What is left out is as detected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Local {
+    /// The only host that these settings apply to, since hosts may share a home folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    pub enabled: bool,
+    /// Such as `workstation` or `login_node`; it is named when local execution is refused.
+    pub role: String,
+    pub max_cores: Option<u32>,
+    pub max_memory_mb: Option<u64>,
+    pub gpu_ids: Option<Vec<u32>>,
+    pub reserve_cores: u32,
+    pub reserve_memory_mb: u64,
+    pub reserve_gpus: u32,
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        Self {
+            host: None,
+            enabled: true,
+            role: "workstation".into(),
+            max_cores: None,
+            max_memory_mb: None,
+            gpu_ids: None,
+            reserve_cores: 0,
+            reserve_memory_mb: 0,
+            reserve_gpus: 0,
+        }
+    }
+}
+
+impl Local {
+    /// What is left for jobs: always at least one core. The first GPUs are the reserved ones.
+    pub fn capacity(&self, detected: Capacity) -> Capacity {
+        let gpu_ids = self.gpu_ids.as_ref().map_or(detected.gpu_ids, |ids| ids.iter().copied().collect());
+        Capacity {
+            cores: self.max_cores.unwrap_or(detected.cores).saturating_sub(self.reserve_cores).max(1),
+            memory_mb: self.max_memory_mb.unwrap_or(detected.memory_mb).saturating_sub(self.reserve_memory_mb),
+            gpu_ids: gpu_ids.ids().skip(self.reserve_gpus as usize).collect(),
+        }
+    }
+}
