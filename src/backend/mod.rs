@@ -1,3 +1,53 @@
 //! Schedulers: submit, query and cancel, here or over SSH.
+//!
+//! A job is in the spool before its scheduler hears of it, and is never sent twice. Its own status
+//! file says how it ended, because schedulers forget. A query that fails is no news.
 
+mod collect;
+mod header;
+mod refresh;
+mod scheduler;
+mod send;
 pub mod shell;
+mod transfer;
+mod wrapper;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+pub use header::{Order, check_placeholders};
+pub use send::{Delivery, Outgoing};
+use shell::Shell;
+pub use wrapper::{live_logs, standalone_script};
+
+use crate::job::script::quote;
+use crate::job::{Scheduler, Ssh, TextPath};
+
+const DEFAULT_REMOTE_DIR: &str = ".btrun/jobs";
+
+/// Talks to schedulers, over one connection for each host.
+#[derive(Default)]
+pub struct Courier {
+    shells: HashMap<Option<Ssh>, Shell>,
+}
+
+impl Courier {
+    fn shell(&mut self, ssh: Option<&Ssh>) -> &Shell {
+        self.shells.entry(ssh.cloned()).or_insert_with(|| Shell::new(ssh))
+    }
+
+    /// Whether the scheduler answers a query.
+    pub fn check_health(&mut self, scheduler: Scheduler, ssh: Option<&Ssh>) -> Result<()> {
+        let dialect = scheduler::dialect(scheduler);
+        dialect.parse_query(&self.shell(ssh).ask(dialect.query(&[]))?).map(drop)
+    }
+
+    /// Makes the folder for jobs on a host that shares no file system, and returns its full path.
+    pub fn remote_root(&mut self, ssh: &Ssh) -> Result<TextPath> {
+        let stated = ssh.remote_dir.as_deref().unwrap_or(DEFAULT_REMOTE_DIR);
+        let dir = quote(stated.strip_prefix("~/").unwrap_or(stated));
+        let answer = self.shell(Some(ssh)).ask([b"cd && mkdir -p -- ", &dir[..], b" && cd -- ", &dir, b" && printf %s \"$PWD\""].concat())?;
+        let path = answer.success().with_context(|| format!("cannot make {stated} on {}", ssh.host))?;
+        Ok(std::path::PathBuf::from(path).into())
+    }
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::job::Spec;
 use crate::job::units::parse_duration;
+use crate::target::Demand;
 
 const MAX_PRIORITY: i64 = 1_000_000;
 
@@ -29,7 +30,11 @@ impl Control {
         Self { time: self.time.or(weaker.time), priority: self.priority.or(weaker.priority) }
     }
 
-    pub fn apply(&self, spec: Spec) -> Spec {
+    pub fn demand(&self, demand: Demand) -> Demand {
+ Demand { walltime: self.time, priority: self.priority.unwrap_or(0), ..demand }
+}
+
+pub fn apply(&self, spec: Spec) -> Spec {
         Spec {
             time_limit_ms: self.time.map(|limit| limit.as_millis() as u64),
             priority: self.priority.unwrap_or(0),

@@ -12,6 +12,7 @@ mod queue;
 mod service;
 mod submit;
 mod table;
+mod target;
 mod task;
 mod waiting;
 mod worker;
@@ -42,7 +43,7 @@ struct Btrun {
 enum Command {
     Task(Box<task::Args>),
     Status(task::status::Args),
-    Submit(submit::Args),
+    Submit(Box<submit::Args>),
     Worker(worker::Args),
     Queue(queue::Args),
     Doctor(doctor::Args),
@@ -64,7 +65,7 @@ pub fn btrun_main() -> ExitCode {
         Command::Task(args) => task::run(*args),
         Command::Status(args) => task::status::run(args),
         Command::Conf => print_text(CONF_HELP),
-        Command::Submit(args) => submit::run(args),
+        Command::Submit(args) => submit::run(*args),
         Command::Worker(args) => worker::run(args),
         Command::Queue(args) => queue::run(args),
         Command::Doctor(args) => doctor::run(args),

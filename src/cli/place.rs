@@ -26,6 +26,11 @@ impl SpoolArg {
         Ok(Spool::open(&self.path()?, Actor::current()?)?)
     }
 
+    /// For looking at jobs, after asking the schedulers that have any.
+    pub fn open_current(&self) -> Result<Spool> {
+        self.open().inspect(|spool| super::target::refresh(&mut Default::default(), spool))
+    }
+
     /// For adding, running or changing jobs, which only the spool's owner may do.
     pub fn open_own(&self) -> Result<Spool> {
         self.own(None)

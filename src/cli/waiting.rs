@@ -5,8 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::output::report;
+use crate::backend::Courier;
 use crate::job::{JobId, Outcome};
 use crate::spool::{Area, Entry, Spool, Tracker};
+
+/// Schedulers are asked less and less often, since their operators mind.
+const MIN_QUERY_PAUSE: Duration = Duration::from_secs(1);
+const MAX_QUERY_PAUSE: Duration = Duration::from_secs(60);
 
 /// Pauses that grow with the wait, so that a short job is seen at once and a long one costs nothing.
 pub struct Pace {
@@ -29,11 +34,15 @@ pub struct Vigil<'a> {
     pub tracker: Tracker<'a>,
     spool: &'a Spool,
     warned: bool,
+courier: Courier,
+began: Instant,
+next_query: Instant,
 }
 
 impl<'a> Vigil<'a> {
     pub fn new(spool: &'a Spool, ids: impl IntoIterator<Item = JobId>) -> Self {
-        Self { tracker: spool.track(ids), spool, warned: false }
+        let began = Instant::now();
+Self { tracker: spool.track(ids), spool, warned: false, courier: Courier::default(), began, next_query: began }
     }
 
     pub fn is_over(&self) -> bool {
@@ -42,6 +51,12 @@ impl<'a> Vigil<'a> {
 
     pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
         anyhow::ensure!(!self.spool.is_deleted(), "the spool {} was removed", self.spool.root().display());
+        if Instant::now() >= self.next_query {
+            if self.spool.sent().is_ok_and(|sent| sent.iter().any(|job| self.tracker.pending().contains(&job.ticket.id))) {
+                super::target::refresh(&mut self.courier, self.spool);
+            }
+            self.next_query = Instant::now() + (self.began.elapsed() / 10).clamp(MIN_QUERY_PAUSE, MAX_QUERY_PAUSE);
+        }
         match self.tracker.poll() {
             Err(error) if error.may_pass() => {
                 if !std::mem::replace(&mut self.warned, true) {

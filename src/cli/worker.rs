@@ -9,6 +9,8 @@ use super::place::SpoolArg;
 use super::service::{self, Manager};
 use crate::job::units::{parse_cores, parse_duration, parse_memory};
 use crate::job::{Capacity, GpuSet};
+use crate::os::Actor;
+use crate::target::Config;
 use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach};
 
 /// Run queued jobs on this host
@@ -19,7 +21,7 @@ use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capaci
 #[derive(clap::Parser)]
 #[command(name = "btrun-worker", version, after_help = EXAMPLES)]
 pub struct Args {
-    /// Cores that the host's jobs may use together [default: the physical cores]
+    /// Cores that the host's jobs may use together [default: the profile's, else the physical cores]
     #[arg(short, long, value_name = "N", value_parser = parse_cores)]
     cores: Option<u32>,
     /// Memory that the host's jobs may reserve together, in MiB or with a unit [default: all]
@@ -30,7 +32,10 @@ pub struct Args {
     /// How long this host may be silent before another takes its jobs [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = parse_lease)]
     lease: Option<Duration>,
-    /// Run in the background
+    /// Run although the profile turns local execution off on this host
+#[arg(short = 'L', long)]
+local: bool,
+/// Run in the background
     #[arg(long)]
     detach: bool,
     /// Exit once nothing runs on this host and nothing waiting could start on it
@@ -105,8 +110,9 @@ impl RunnerArgs {
     }
 
     /// Settings for a worker on this machine that stays until it is stopped.
-    pub fn settings(&self, cores: Option<u32>, memory_mb: Option<u64>) -> Result<Settings> {
-        let host = capacity::detect();
+    pub fn settings(&self, config: &Config, cores: Option<u32>, memory_mb: Option<u64>) -> Result<Settings> {
+        let detected = capacity::detect();
+        let host = config.local_for(&Actor::current()?.host).map_or(detected, |(_, local)| local.capacity(detected));
         let gpu_ids = match (self.gpus, self.gpu_ids) {
             (Some(count), Some(ids)) if count > ids.count() => {
                 return Err(usage(format!("--gpus {count} is more than the {} that --gpu-ids lists", ids.count())));
@@ -122,11 +128,25 @@ impl RunnerArgs {
     }
 }
 
+/// An error where `btrun init` has turned local execution off.
+pub fn require_local_execution(config: &Config) -> Result<()> {
+    match config.local_for(&Actor::current()?.host) {
+        Some((profile, local)) if !local.enabled => {
+            anyhow::bail!("profile {profile} turns local execution off on this {}; -L starts a worker all the same", local.role)
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn run(args: Args) -> Result<bool> {
+    let config = Config::load(None)?;
+    if !args.local {
+        require_local_execution(&config)?;
+    }
     let settings = Settings {
         lease: args.lease.unwrap_or(DEFAULT_LEASE),
         idle_exit: args.until_empty.then_some(Duration::ZERO).or(args.idle_exit),
-        ..args.runner.settings(args.cores, args.memory)?
+        ..args.runner.settings(&config, args.cores, args.memory)?
     };
     let spool = args.spool.open_own()?;
     if let Some(manager) = args.install_service {

@@ -54,6 +54,7 @@ pub enum Reason {
     Exit,
     Signal,
     Timeout,
+OutOfMemory,
     Output,
     Unconverged,
     Lost,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_string;
-use super::{JobId, Resources, Rules, TextPath};
+use super::{JobId, Resources, Route, Rules, TextPath};
 
 /// What a front end hands to the spool.
 #[derive(Clone, Debug)]
@@ -42,6 +42,9 @@ pub struct Spec {
     pub streams: Streams,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskInfo>,
+/// For a job that a scheduler runs.
+#[serde(default, skip_serializing_if = "Option::is_none")]
+pub route: Option<Route>,
 }
 
 impl Spec {
@@ -59,6 +62,7 @@ impl Spec {
             host: None,
             streams: Streams::default(),
             task: None,
+route: None,
         }
     }
 }
@@ -128,6 +132,8 @@ pub struct TaskInfo {
 
 impl TaskInfo {
     pub const RESCUE_VARIABLE: &str = "BTRUN_RESCUE";
+/// Replaces the input's folder, on a host that has it elsewhere.
+pub const FOLDER_VARIABLE: &str = "BTRUN_WORKDIR";
 }
 
 /// `job.json`: the specification and what the spool added when it accepted the job.

@@ -131,7 +131,17 @@ pub enum Liveness {
     Remote,
 }
 
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{},{}", self.host, self.process)
+    }
+}
+
 impl Actor {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (host, process) = text.split_once(',')?;
+        Some(Self { host: Host::parse(host)?, process: Process::parse(process)? })
+    }
     pub fn current() -> Result<Self> {
         let process = Process::current().context("btrun needs a working /proc")?;
         Ok(Self { host: Host::current()?, process })

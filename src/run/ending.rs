@@ -27,10 +27,7 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -
             Outcome::failed(Reason::Timeout, format!("it reached its time limit of {limit}"))
         }
         Some(_) => Outcome::Cancelled,
-        None => {
-            let verdict = saved.and_then(|()| task.map_or(Ok(Verdict::Done), verdict_on));
-            outcome(ended.status, verdict, || task.and_then(|_| judge::last_line(error_log)))
-        }
+        None => judged(spec, ended.status, saved, error_log),
     };
     Ending {
         outcome,
@@ -41,6 +38,13 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -
         peak_memory_mb: Some(ended.usage.peak_memory_kib.div_ceil(1024)),
         output: task.and_then(|task| Some((&task.output.metadata().ok()?).into())),
     }
+}
+
+/// The outcome of a job that ended by itself. `saved` says whether its outputs are on disk.
+pub fn judged(spec: &Spec, status: ExitStatus, saved: Result<()>, error_log: &Path) -> Outcome {
+    let task = spec.task.as_ref();
+    let verdict = saved.and_then(|()| task.map_or(Ok(Verdict::Done), verdict_on));
+    outcome(status, verdict, || task.and_then(|_| judge::last_line(error_log)))
 }
 
 fn verdict_on(task: &TaskInfo) -> Result<Verdict> {

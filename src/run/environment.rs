@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::tree::TOKEN_VARIABLE;
-use crate::job::{Attempt, Launch, StoredSpec};
+use crate::job::{Attempt, Launch, StoredSpec, TaskInfo};
 
-const THREAD_COUNTS: [&str; 7] = [
+pub const THREAD_COUNTS: [&str; 7] = [
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -19,11 +19,11 @@ const THREAD_COUNTS: [&str; 7] = [
 /// These describe a host, so the job gets the worker's values and not the submitter's.
 const OF_THE_HOST: [&str; 4] = ["HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR", "BTRUN_HOST"];
 /// Open MPI would otherwise bind the first rank of every job to core 0.
-const MPI_BINDING: [&str; 2] = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
+pub const MPI_BINDING: [&str; 2] = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"];
 
 fn is_left_behind(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b"SSH_")
-        || OF_THE_HOST.iter().chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD"]).any(|n| name == *n)
+        || OF_THE_HOST.iter().chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD", TaskInfo::FOLDER_VARIABLE]).any(|n| name == *n)
 }
 
 /// `of_host` looks a variable up in the worker's own environment.

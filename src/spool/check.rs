@@ -59,7 +59,8 @@ impl Spool {
             self.check_area(area, &mut found)?;
         }
         self.check_jobs(&self.cur_dir(), |name| Claim::parse(name).map(Entry::Claimed), &mut found)?;
-        self.check_area(Area::New, &mut found)?;
+        self.check_area(Area::Sent, &mut found)?;
+self.check_area(Area::New, &mut found)?;
         Ok((found.problems, found.seen.len()))
     }
 
@@ -88,6 +89,9 @@ impl Spool {
             let is_file = self.status(&dir)?.is_some_and(|status| !status.is_dir);
             match Bucket::parse(area, &name).filter(|_| !is_file) {
                 None => found.add(dir, None, "it is not a bucket of jobs", Remedy::SetAside),
+                Some(bucket) if area == Area::Sent => {
+                    self.check_jobs(&dir, |name| Waiting::parse(bucket, name).map(Entry::Sent), found)?;
+                }
                 Some(bucket) if area == Area::New => {
                     self.check_jobs(&dir, |name| Waiting::parse(bucket, name).map(Entry::Waiting), found)?;
                 }
@@ -102,7 +106,7 @@ impl Spool {
     fn check_jobs(&self, dir: &Path, parse: impl Fn(&str) -> Option<Entry>, found: &mut Findings) -> Result<()> {
         for name in self.list_if_there(dir)? {
             let path = dir.join(&name);
-            let Some(status) = self.status(&path)? else { continue };
+            let Some(status) = self.status(&path)?.filter(|_| path != self.area_dir(Area::Sent)) else { continue };
             let Some(entry) = parse(&name).filter(|_| status.is_dir) else {
                 found.add(path, None, "it is not a job", Remedy::SetAside);
                 continue;
@@ -131,8 +135,10 @@ impl Spool {
             unfinished => {
                 let remedy = match unfinished {
                     Entry::Waiting(waiting) => Remedy::Fail(waiting.clone()),
-                    _ => Remedy::AwaitEnd,
-                };
+                    // Without its specification nobody can ask its scheduler about it.
+Entry::Sent(sent) if self.load_spec(dir, entry.id()).is_err() => Remedy::Fail(sent.clone()),
+_ => Remedy::AwaitEnd,
+ };
                 return Ok(self.load(dir, entry.id()).err().map(|error| (describe_damage(&error), remedy)));
             }
         };

@@ -4,20 +4,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Result, Spool};
-use crate::os::{Actor, Host, Liveness, Process};
+use crate::os::{Actor, Liveness};
 
 /// A draft from another host is abandoned at this age. Its writer, if alive, gets a clean error.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// The writer of `WHAT,HOST,PROCESS`.
 pub(super) fn draft_owner(name: &str) -> Option<Actor> {
-    let mut fields = name.split(',').skip(1);
-    Some(Actor { host: Host::parse(fields.next()?)?, process: Process::parse(fields.next()?)? })
+    Actor::parse(name.split_once(',')?.1)
 }
 
 impl Spool {
     pub(super) fn draft_path(&self, what: &str) -> PathBuf {
-        self.tmp_dir().join(format!("{what},{},{}", self.me.host, self.me.process))
+        self.tmp_dir().join(format!("{what},{}", self.me))
     }
 
     /// Takes something away and deletes it; `false` if someone else moved it first. The rename comes

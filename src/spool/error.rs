@@ -15,7 +15,7 @@ pub enum SpoolError {
     NewerFormat { root: PathBuf, found: u32 },
     #[error("{} holds other files and is not a btrun spool: name an empty or new folder", root.display())]
     NotASpool { root: PathBuf },
-    #[error("{} stays locked: a btrun process on this host is stopped or stuck", path.display())]
+    #[error("{} stays locked: the file server does not answer, or a btrun process on this host is stopped", path.display())]
     LockBusy { path: PathBuf },
 }
 

@@ -96,7 +96,8 @@ impl Spool {
     /// On NFS a rename that happened can report failure, so after an error the name decides.
     pub(super) fn move_to(&self, from: &Path, to: &Path) -> Result<bool> {
         let Err(error) = self.disk.rename(from, to) else { return Ok(true) };
-        let missing = error.kind() == ErrorKind::NotFound;
+        // NFS calls a name stale if another client has just removed its directory.
+let missing = error.kind() == ErrorKind::NotFound || error.kind() == ErrorKind::StaleNetworkFileHandle && !self.exists(from)?;
         if (self.network || !missing) && self.exists(to)? {
             return Ok(true);
         }

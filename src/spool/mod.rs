@@ -16,6 +16,7 @@ mod names;
 mod probe;
 mod read;
 mod recover;
+mod sent;
 #[cfg(test)]
 mod simulation;
 mod submit;
@@ -34,6 +35,7 @@ pub use hosts::WorkerInfo;
 pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
 pub use read::{Entry, Job};
 pub use recover::{Cancellation, Recovered};
+pub use sent::News;
 pub use submit::{Admission, Batch};
 pub use track::Tracker;
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::claim::{describe_damage, is_damage, log_paths};
-use super::{Area, Bucket, Claim, Finished, Result, Spool, Ticket, Waiting};
+use super::{Area, Bucket, Claim, Finished, News, Result, Spool, Ticket, Waiting};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Token};
 
 /// A job is taken to be gone only when this many whole searches in a row have missed it.
@@ -15,21 +15,23 @@ const MAX_READ_TRIES: u32 = 16;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Waiting(Waiting),
-    Claimed(Claim),
+    /// With a scheduler.
+Sent(Waiting),
+Claimed(Claim),
     Finished(Finished),
 }
 
 impl Entry {
     pub fn id(&self) -> JobId {
         match self {
-            Self::Waiting(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => ticket.id,
+            Self::Waiting(Waiting { ticket, .. }) | Self::Sent(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => ticket.id,
             Self::Finished(finished) => finished.id,
         }
     }
 
     pub fn ticket(&self) -> Option<&Ticket> {
         match self {
-            Self::Waiting(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => Some(ticket),
+            Self::Waiting(Waiting { ticket, .. }) | Self::Sent(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => Some(ticket),
             Self::Finished(_) => None,
         }
     }
@@ -48,6 +50,7 @@ pub struct Job {
     pub stored: std::result::Result<StoredSpec, String>,
     /// The record of the claim, or the final one. `None` until something is written.
     pub record: Option<Record>,
+pub news: Option<News>,
 }
 
 impl Job {
@@ -79,7 +82,8 @@ impl Job {
         match self.outcome() {
             Some(outcome) => outcome.state(),
             None if self.record.is_some() => State::Running,
-            None => State::Queued,
+            None if self.news.as_ref().is_some_and(|news| news.is_held) => State::Held,
+None => State::Queued,
         }
     }
 
@@ -92,7 +96,7 @@ impl Job {
 impl Spool {
     pub(super) fn entry_dir(&self, entry: &Entry) -> PathBuf {
         match entry {
-            Entry::Waiting(waiting) => self.waiting_dir(waiting),
+            Entry::Waiting(waiting) | Entry::Sent(waiting) => self.waiting_dir(waiting),
             Entry::Claimed(claim) => self.claim_dir(claim),
             Entry::Finished(finished) => self.bucket_dir(finished.bucket).join(finished.to_string()),
         }
@@ -101,7 +105,8 @@ impl Spool {
     fn entries_in(&self, bucket: Bucket) -> Result<Vec<Entry>> {
         Ok(match bucket.area {
             Area::New => self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect(),
-            _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
+            Area::Sent => self.waiting_in(bucket)?.into_iter().map(Entry::Sent).collect(),
+_ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
         })
     }
 
@@ -109,7 +114,7 @@ impl Spool {
     pub fn unfinished(&self) -> Result<Vec<Entry>> {
         // The claims are listed before and after the queue, to catch jobs that move either way.
         let before = self.claims()?;
-        let mut waiting = Vec::new();
+        let mut waiting: Vec<Entry> = self.sent()?.into_iter().map(Entry::Sent).collect();
         for bucket in self.buckets(Area::New)? {
             waiting.extend(self.entries_in(bucket)?);
         }
@@ -166,7 +171,8 @@ impl Spool {
             for area in Area::HISTORY {
                 self.search_area(&mut search, area, 1)?;
             }
-            self.search_area(&mut search, Area::New, usize::MAX)?;
+            self.search_area(&mut search, Area::Sent, usize::MAX)?;
+self.search_area(&mut search, Area::New, usize::MAX)?;
             search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
             for area in Area::HISTORY {
                 self.search_area(&mut search, area, usize::MAX)?;
@@ -189,7 +195,7 @@ impl Spool {
         let mut tries = 1;
         loop {
             let job = self.read_job(entry)?;
-            let complete = job.stored.is_ok() && (job.record.is_some() || matches!(job.entry, Entry::Waiting(_)));
+            let complete = job.stored.is_ok() && (job.record.is_some() || matches!(job.entry, Entry::Waiting(_)) || job.news.is_some());
             if complete || tries == MAX_READ_TRIES || self.exists(&job.dir)? {
                 return Ok(Some(job));
             }
@@ -202,7 +208,7 @@ impl Spool {
         let dir = self.entry_dir(&entry);
         let stored = self.load_spec(&dir, entry.id()).map_err(|error| describe_damage(&error));
         let token = match &entry {
-            Entry::Waiting(_) => None,
+            Entry::Waiting(_) | Entry::Sent(_) => None,
             Entry::Claimed(claim) => Some(claim.token),
             Entry::Finished(finished) => Some(finished.token),
         };
@@ -212,7 +218,9 @@ impl Spool {
             // One unreadable record must not fail a listing, unless the whole spool is out of reach.
             Some(Err(_)) => self.claims().map(|_| Some(Record::default()))?,
         };
-        Ok(Job { entry, dir, stored, record })
+        let news = stored.as_ref().is_ok_and(|stored| stored.spec.route.is_some()).then(|| self.read_news(&dir)).flatten();
+        let at_scheduler = || Some(Record { attempt: Some(news.as_ref()?.attempt(entry.id())?), ending: None });
+        Ok(Job { record: record.or_else(at_scheduler), entry, dir, stored, news })
     }
 
     /// The job's attempts so far, oldest first.

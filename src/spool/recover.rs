@@ -33,8 +33,8 @@ impl fmt::Display for Recovered {
 pub enum Cancellation {
     /// The job is in the history.
     Over,
-    /// The request is on disk, and the claim's owner or its recovery will honour it.
-    Requested(Claim),
+    /// The request is on disk, and whoever holds the job or asks its scheduler will honour it.
+Requested,
     /// The job moved meanwhile: look it up and try again.
     Missed,
 }
@@ -59,7 +59,8 @@ impl Spool {
                 }
                 other => other,
             },
-            _ => self.close(&mine, Outcome::Cancelled),
+            Purpose::Collect => Ok(self.put_back(&mine)?.then_some(Recovered::Requeued)),
+_ => self.close(&mine, Outcome::Cancelled),
         }
     }
 
@@ -116,13 +117,13 @@ impl Spool {
                 let closed = self.close_waiting(waiting, Purpose::Cancel, Outcome::Cancelled)?;
                 Ok(if closed { Cancellation::Over } else { Cancellation::Missed })
             }
-            Entry::Claimed(claim) => {
-                let dir = self.claim_dir(claim);
+            Entry::Claimed(_) | Entry::Sent(_) => {
+ let dir = self.entry_dir(entry);
                 let line = format!("{}\n", grace.as_millis().min(u32::MAX.into()));
                 // Synced, so that a job whose host then crashes is not brought back by recovery.
                 let marked = self.append(&dir.join(CANCEL_FILE), line.as_bytes(), Durability::Synced);
                 Ok(match marked.and_then(|()| self.sync(&dir)).optional()? {
-                    Some(()) => Cancellation::Requested(claim.clone()),
+                    Some(()) => Cancellation::Requested,
                     None => Cancellation::Missed,
                 })
             }

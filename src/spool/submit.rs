@@ -172,12 +172,12 @@ impl Batch<'_> {
         let keys: Vec<Digest> = drafts.iter().filter_map(|draft| key_of(&draft.job.spec)).collect();
         spool.sync_keys(&keys)?;
 
-        let mut buckets: BTreeMap<i32, Bucket> = BTreeMap::new();
+        let mut buckets: BTreeMap<(Area, i32), Bucket> = BTreeMap::new();
         let mut published = Vec::new();
         let moved = drafts.iter().try_for_each(|draft| {
-            let priority = draft.ticket.priority;
-            let bucket = buckets.get(&priority).map_or_else(|| spool.open_bucket(Area::New, priority), |b| Ok(*b))?;
-            buckets.insert(priority, bucket);
+            let place = (if draft.job.spec.route.is_some() { Area::Sent } else { Area::New }, draft.ticket.priority);
+            let bucket = buckets.get(&place).map_or_else(|| spool.open_bucket(place.0, place.1), |b| Ok(*b))?;
+            buckets.insert(place, bucket);
             let waiting = Waiting { bucket, ticket: draft.ticket.clone(), requeued_by: None };
             admissions[draft.index] = Admission::Unconfirmed(draft.ticket.id);
             match self.move_draft(draft, &waiting) {

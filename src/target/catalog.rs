@@ -143,3 +143,10 @@ pub fn usual_header(scheduler: Scheduler, style: SlurmStyle) -> Vec<String> {
     let commands = ["{{array_directive}}", "export CORES={{cores}}", "export BTRUN_QUEUE={{queue_name}}", "cd {{workdir_quoted}} || exit 97"];
     ["#!/bin/bash"].into_iter().chain(directives).chain(commands).map(String::from).collect()
 }
+
+impl Queue {
+    /// Whether `asked` is its key, an alias or the scheduler's name for it.
+    pub fn answers_to(&self, key: &str, asked: &str) -> bool {
+        key == asked || self.scheduler_queue_name == asked || self.aliases.iter().any(|alias| alias == asked)
+    }
+}

@@ -1,4 +1,11 @@
-//! Profiles and queue catalogs: where a job goes, and what it requests there.
+//! Profiles and queue catalogs: where a job goes, and what it requests there. Choosing is pure.
 
 pub mod catalog;
+mod load;
 pub mod profile;
+mod request;
+mod select;
+
+pub use load::Config;
+pub use request::Demand;
+pub use select::{Backend, Choice, Filter, Targets};

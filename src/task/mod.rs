@@ -16,6 +16,7 @@ mod search;
 mod shell;
 mod spelling;
 mod task_type;
+mod travel;
 
 use std::ffi::OsString;
 
@@ -27,6 +28,7 @@ pub use scan::{Mode, Scan, Scope, scan};
 pub use script::MARK as SCRIPT_MARK;
 pub use search::SearchPath;
 pub use task_type::TaskType;
+pub use travel::Packer;
 
 use crate::job::Gpus;
 

@@ -49,7 +49,7 @@ pub fn prepare(request: &Request, input: &Input) -> Prepared {
         (header.and_then(|header| header.cores), "the header"),
         (ty.cores, "CONF_CORES"),
     ];
-    let (cores, cores_source) = first_stated(cores).unwrap_or((1, "the default"));
+    let (cores, cores_source) = first_stated(cores).unwrap_or((1, Prepared::DEFAULT));
     let memory = [
         (request.memory_mb, "-m"),
         (manifest.and_then(|manifest| manifest.memory_mb), "the manifest"),
@@ -60,7 +60,7 @@ pub fn prepare(request: &Request, input: &Input) -> Prepared {
         (header.and_then(|header| header.memory_mb), "the header"),
         (ty.memory_mb, "CONF_MEMORY"),
     ];
-    let (memory_mb, memory_source) = first_stated(memory).unwrap_or((0, "the default"));
+    let (memory_mb, memory_source) = first_stated(memory).unwrap_or((0, Prepared::DEFAULT));
     let memory_mb = Some(memory_mb).filter(|mib| *mib > 0);
     let gpus: Gpus = request.gpus.or(manifest.and_then(|manifest| manifest.gpus)).unwrap_or_default();
     let needs = Resources { cores, memory_mb: memory_mb.map_or(0, |mib| ty.overhead.added_to(mib)), gpus };
@@ -102,6 +102,8 @@ fn read(input: &Input) -> Result<Option<Vec<u8>>, String> {
 }
 
 impl Prepared {
+/// The source of a number that nothing states.
+pub(super) const DEFAULT: &str = "the default";
     fn examine(&mut self, input: &Input, bytes: Vec<u8>) {
         let (ty, home) = (input.task_type(), &input.folder.path);
         if let Some(format) = ty.header_format {

@@ -22,8 +22,9 @@ impl TaskType {
 /// There is no `set -eu`: environment scripts such as Gaussian's do not survive it.
 pub(super) fn render(request: &Request, input: &Input, prepared: &Prepared) -> Vec<u8> {
     let ty = input.task_type();
-    let enter = [b"cd ", &quote(&input.folder.path)[..], b" || exit 97\n"].concat();
-    let mut script = [BASH_LINE, MARK, &enter].concat();
+    let enter = b"cd -- \"$btrun_home\" || exit 97\n".to_vec();
+    let elsewhere = format!("\nbtrun_home=${{{}:-$btrun_home}}\n", TaskInfo::FOLDER_VARIABLE);
+    let mut script = [BASH_LINE, MARK, b"btrun_home=", &quote(&input.folder.path), elsewhere.as_bytes(), &enter].concat();
     let from_manifest = || input.folder.manifest.as_ref()?.extra_args.as_deref().map(OsStr::new);
     let extra_args = request.extra_args.as_deref().or_else(from_manifest);
     for (name, value) in own_variables(input, prepared, extra_args.unwrap_or_default()) {
@@ -101,7 +102,7 @@ fn scratch_preamble(input: &Input) -> Vec<u8> {
         code.collect::<Vec<_>>().join("\n"),
         TaskInfo::RESCUE_VARIABLE,
     );
-    [b"btrun_home=$PWD\n", settings.as_bytes()].concat()
+    settings.into_bytes()
 }
 
 fn scratch_entry(input: &Input, prepared: &Prepared) -> Vec<u8> {

@@ -16,7 +16,8 @@ use crate::job::{Rules, TextPath, printable, units};
 use crate::judge::{Judge, Pattern};
 
 /// The keys that btrun reads. Any other is the user's own variable.
-pub(super) const KEYS: [&str; 17] = [
+pub(super) const KEYS: [&str; 18] = [
+"CONF_MPI",
     "CONF_CORES",
     "CONF_MEMORY",
     "CONF_SPAN_NODES",
@@ -64,6 +65,9 @@ pub struct TaskType {
     pub(super) cores: Option<u32>,
     pub(super) memory_mb: Option<u64>,
     pub(super) overhead: Overhead,
+pub(super) spans_nodes: bool,
+/// Its cores are MPI ranks, which a scheduler has to give it as tasks.
+pub(super) is_mpi: bool,
     pub(super) header_format: Option<Format>,
     /// Without their dots.
     pub(super) suffixes: Vec<String>,
@@ -231,7 +235,8 @@ impl TaskType {
             "OUTPUT_SUFFIX" => self.output_suffix = suffix(stated.unwrap_or("log"))?,
             "IGNORE" => self.ignore = items().map(WildMatch::new_case_insensitive).collect(),
             "MEMORY_OVERHEAD" => self.overhead = value.parse()?,
-            "CONF_SPAN_NODES" => drop(switch(value)?),
+            "CONF_SPAN_NODES" => self.spans_nodes = switch(value)?,
+"CONF_MPI" => self.is_mpi = switch(value)?,
             "HEADER_FORMAT" if stated.is_none() || value.eq_ignore_ascii_case("none") => self.header_format = None,
             "HEADER_FORMAT" => self.header_format = Some(Format::named(value).ok_or("write gaussian, orca or none")?),
             "RAW_MODE" => self.raw.is_default = switch(value)?,

@@ -54,7 +54,11 @@ impl Offers {
         self.0.iter().any(|(_, offered)| offered == size)
     }
 
-    pub fn has_other_than(&self, host: &Host) -> bool {
+    pub fn most_cores(&self) -> u32 {
+ self.0.iter().map(|(_, size)| size.cores).max().unwrap_or(0)
+}
+
+pub fn has_other_than(&self, host: &Host) -> bool {
         self.0.iter().any(|(other, _)| other != host)
     }
 

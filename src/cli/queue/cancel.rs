@@ -7,6 +7,8 @@ use anyhow::Result;
 
 use super::select::{Scope, Selection};
 use crate::cli::output::{Output, despite_closed_pipe, report, usage};
+use crate::backend::Courier;
+use crate::cli::target::refresh;
 use crate::cli::waiting::Pace;
 use crate::job::units::parse_duration;
 use crate::job::{JobId, State};
@@ -16,6 +18,8 @@ use crate::worker::recovery::recover_local;
 
 /// How long after the grace period to wait for a job's end. Another host needs a heartbeat to notice.
 const PATIENCE: Duration = Duration::from_secs(15);
+
+const SCHEDULER_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +49,7 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
 
     let mut canceller =
         Canceller { spool, grace: args.grace, asked: HashSet::new(), out: Output::new(), all_cancelled: true };
-    let (pace, mut deadline) = (Pace::new(spool), None);
+    let (pace, mut deadline, mut courier) = (Pace::new(spool), None, Courier::default());
     loop {
         let left: Vec<JobId> =
             pending.iter().filter_map(|entry| canceller.step(entry).transpose()).collect::<Result<_>>()?;
@@ -56,9 +60,13 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
         let overdue = Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + args.grace + PATIENCE);
         if overdue && left.iter().all(|id| canceller.asked.contains(id)) {
             left.iter().for_each(|id| {
-                report(format_args!("job {id} has not ended yet; the request is saved, and it will not run again"))
+                report(format_args!("job {id} has not ended yet; the request is saved, and is acted on as soon as possible"))
             });
             return Ok(canceller.all_cancelled);
+        }
+        if pending.iter().any(|entry| matches!(entry, Entry::Sent(_))) {
+            refresh(&mut courier, spool);
+            std::thread::sleep(SCHEDULER_PAUSE);
         }
         pace.pause();
         let mut found = spool.locate(&left)?;
@@ -92,11 +100,12 @@ impl Canceller<'_> {
             }
             // With no supervisor and no worker, nobody else would end its processes.
             Entry::Claimed(claim) if self.asked.contains(&id) => drop(recover_local(spool, claim)?),
-            _ => match spool.cancel(entry, self.grace)? {
+            Entry::Sent(_) if self.asked.contains(&id) => {}
+_ => match spool.cancel(entry, self.grace)? {
                 Cancellation::Over => return despite_closed_pipe(self.out.line(id)).map(|()| None),
-                Cancellation::Requested(claim) => {
-                    self.asked.insert(id);
-                    nudge(spool, &claim);
+                Cancellation::Requested => {
+ self.asked.insert(id);
+ if let Entry::Claimed(claim) = entry { nudge(spool, claim); }
                 }
                 Cancellation::Missed => {}
             },

@@ -4,7 +4,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use crate::job::units::brief_duration;
-use crate::job::{Outcome, State, TextPath};
+use crate::job::{Outcome, Route, State, TextPath};
 use crate::os::Liveness;
 use crate::spool::{Entry, Job, Spool};
 
@@ -36,7 +36,9 @@ pub const FIELDS: &[Field] = &[
     }),
     field("message", |row| match row.job.outcome() {
         Some(Outcome::Failed(failure)) => json!(failure.message),
-        _ => json!(row.warning),
+        Some(Outcome::Cancelled) if row.job.news.as_ref().is_some_and(|news| news.is_cancelled_outside) => json!("it was cancelled outside btrun"),
+        Some(_) => json!(row.warning),
+        None => json!(row.warning.as_ref().or(row.job.news.as_ref().and_then(|news| news.remark.as_ref()))),
     }),
     field("exit_code", |row| json!(row.job.ending().and_then(|ending| ending.exit_code))),
     field("signal", |row| json!(row.job.ending().and_then(|ending| ending.signal))),
@@ -63,10 +65,11 @@ pub const FIELDS: &[Field] = &[
         let given = row.job.attempt().map(|attempt| attempt.gpu_ids).filter(|ids| ids.count() > 0);
         json!(given.map(|ids| ids.ids().collect::<Vec<_>>()))
     }),
-    field("backend", |_| json!("local")),
-    field("profile", |_| Value::Null),
-    field("queue", |_| Value::Null),
-    field("native_id", |_| Value::Null),
+    field("backend", |row| json!(row.route().map_or("local", |route| route.scheduler.family()))),
+    field("profile", |row| json!(row.route().map(|route| &route.profile))),
+    field("queue", |row| json!(row.route().map(|route| &route.queue))),
+    field("native_id", |row| json!(row.job.news.as_ref().map(|news| &news.native_id))),
+    field("native_state", |row| json!(row.job.news.as_ref().map(|news| &news.native_state))),
     field("submitted_at", |row| time(row.job.stored.as_ref().ok().map(|stored| stored.submitted_at))),
     field("started_at", |row| time(row.job.attempt().map(|attempt| attempt.started_at))),
     field("finished_at", |row| time(row.job.ending().map(|ending| ending.finished_at))),
@@ -115,6 +118,9 @@ impl Field {
 impl Row {
     pub fn new(spool: &Spool, job: Job) -> Self {
         let warning = job.stored.as_ref().err().cloned().or_else(|| {
+            if matches!(job.entry, Entry::Sent(_)) && job.news.as_ref().is_none_or(|news| news.native_id.is_none()) {
+                return Some("its scheduler has not confirmed it yet".into());
+            }
             let Entry::Claimed(claim) = &job.entry else { return None };
             let host = claim.owner.host.name();
             match spool.liveness(&claim.owner) {
@@ -130,7 +136,11 @@ impl Row {
         Self { job, warning }
     }
 
-    /// A JSON object with these fields, in this order, and then `extra`.
+    fn route(&self) -> Option<&Route> {
+ self.job.spec()?.route.as_ref()
+}
+
+/// A JSON object with these fields, in this order, and then `extra`.
     pub fn object<'a>(&'a self, fields: &'a [Field], extra: &'a [(&'static str, Value)]) -> impl Serialize + 'a {
         Object { row: self, fields, extra }
     }

@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail};
 use super::select::{Scope, Selection};
 use crate::cli::follow::{Follower, Stream};
 use crate::cli::output::{Output, report, usage};
-use crate::cli::waiting::Pace;
-use crate::spool::Spool;
+use crate::cli::waiting::{Pace, Vigil};
+use crate::spool::{Entry, Spool};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub fn run(spool: &Spool, args: &Args) -> Result<()> {
     };
     let id = entry.id();
     let mut follower = Follower::new(if args.stderr { Stream::Err } else { Stream::Out });
-    let (mut out, pace) = (Output::new(), Pace::new(spool));
+    let (mut out, pace, mut vigil) = (Output::new(), Pace::new(spool), Vigil::new(spool, [id]));
     loop {
         let job = spool.job(&entry)?.with_context(|| format!("job {id} is no longer in the spool"))?;
         let is_last_look = !args.follow || job.entry.is_finished();
@@ -52,12 +52,16 @@ pub fn run(spool: &Spool, args: &Args) -> Result<()> {
         if is_last_look && now == job.entry {
             match (attempt, args.attempt) {
                 (None, Some(number)) => bail!("job {id} has no attempt {number}"),
-                (None, None) => report(format_args!("job {id} has no output: it has not started")),
+                (Some(_), _) if !job.entry.is_finished() && job.spec().and_then(|spec| spec.route.as_ref()?.remote_root.as_ref()).is_some() => {
+ report(format_args!("job {id} runs on a host that shares no files: its output comes back when it ends"));
+}
+(None, None) => report(format_args!("job {id} has no output: it has not started")),
                 _ => {}
             }
             return Ok(());
         }
-        entry = now;
+        if matches!(now, Entry::Sent(_)) { vigil.poll()?; }
+entry = now;
         pace.pause();
     }
 }

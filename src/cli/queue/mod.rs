@@ -62,10 +62,10 @@ enum Command {
 pub fn run(args: Args) -> Result<bool> {
     let place = &args.spool;
     match args.command.unwrap_or(Command::Ls(list::LsArgs::default())) {
-        Command::Ls(args) => list::ls(&place.open()?, &args).map(|()| true),
-        Command::History(args) => list::history(&place.open()?, &args).map(|()| true),
-        Command::Show(args) => show::run(&place.open()?, &args).map(|()| true),
-        Command::Log(args) => log::run(&place.open()?, &args).map(|()| true),
+        Command::Ls(args) => list::ls(&place.open_current()?, &args).map(|()| true),
+        Command::History(args) => list::history(&place.open_current()?, &args).map(|()| true),
+        Command::Show(args) => show::run(&place.open_current()?, &args).map(|()| true),
+        Command::Log(args) => log::run(&place.open_current()?, &args).map(|()| true),
         Command::Wait(selection) => wait(place, &selection),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),
         Command::Hosts(args) => hosts::run(place, &args).map(|()| true),

@@ -1,6 +1,7 @@
 //! `btrun-submit`.
 
 mod options;
+mod remote;
 mod source;
 
 use std::ffi::OsString;
@@ -15,7 +16,10 @@ use super::enqueue::{BACKGROUND_IDLE_EXIT, conclude, pin_if_local};
 use super::output::{Output, despite_closed_pipe, report, usage};
 use super::place::SpoolArg;
 use super::waiting::wait_for;
-use super::worker::RunnerArgs;
+use super::target::{Router, TargetArgs};
+use super::worker::{RunnerArgs, require_local_execution};
+use crate::backend::{Courier, standalone_script};
+use crate::target::{Choice, Config, Demand};
 use crate::job::{JobId, Launch, NewJob, Resources, Spec, TextPath, printable};
 use crate::os::{self, Actor};
 use crate::spool::{Admission, Batch, Spool};
@@ -51,7 +55,9 @@ pub struct Args {
     no_fit_check: bool,
     #[command(flatten, next_help_heading = "Options")]
     spool: SpoolArg,
-    /// A script and its arguments, or after -- a command, whose words no shell will touch
+    #[command(flatten, next_help_heading = "Target [default: the local spool]")]
+target: TargetArgs,
+/// A script and its arguments, or after -- a command, whose words no shell will touch
     #[arg(value_name = "SCRIPT", trailing_var_arg = true, help_heading = "Arguments")]
     words: Vec<OsString>,
 }
@@ -68,10 +74,24 @@ pub fn run(args: Args) -> Result<bool> {
     let (source, options, script_args) = read_source(&args)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
-    if !args.no_fit_check {
-        check_program(&source, &spec, &launch)?;
+    if args.target.is_given() {
+        let (config, mut courier) = (args.target.config()?, Courier::default());
+        if let Choice::Queue(fit) = choose(&args, &spec, &config, &mut courier)? {
+            if args.dry_run {
+                let rendered = source.jobs(&spec).map(|job| Ok(NewJob { script: standalone_script(&fit.order, &job)?, ..job }));
+                return show(rendered.collect::<Result<Vec<_>>>()?.into_iter()).map(|()| true);
+            }
+            let spool = args.spool.open_own()?;
+            spec.route = Some(Router::default().route(&mut courier, &spool, &config, &fit.order)?);
+            let ids = remote::submit(&mut courier, &spool, &source, &spec, &fit.order, &launch, options.clean_env)?;
+            drop(courier);
+            return if args.wait { wait_for(&spool, ids, |_| Ok(())) } else { Ok(true) };
+        }
     }
-    let mut starter = Starter { enabled: args.detach || args.wait, settings: None };
+    if !args.no_fit_check {
+ check_program(&source, &spec, &launch)?;
+    }
+    let mut starter = Starter { enabled: args.detach || args.wait, target: &args.target, settings: None };
     let known = args.spool.open_existing()?;
     if let Some(spool) = &known {
         pin_if_local(spool, &mut spec);
@@ -104,7 +124,7 @@ pub fn run(args: Args) -> Result<bool> {
             starter.ensure_worker(&spool, &spec)
         });
     }
-    if !starter.enabled && !has_worker(&spool, &spec) {
+    if !args.detach && !has_worker(&spool, &spec) {
         report(format_args!(
             "no worker can run this now: start one with 'btrun-worker --detach{}'",
             args.spool.as_flag()
@@ -125,6 +145,29 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
             (source, args.job.clone().or(from_script), script_args.into())
         }
     })
+}
+
+fn choose(args: &Args, spec: &Spec, config: &Config, courier: &mut Courier) -> Result<Choice> {
+    let demand = args.target.complete(Demand {
+        cores: Some(spec.needs.cores),
+        memory_mb: Some(spec.needs.memory_mb),
+        gpus: spec.needs.gpus,
+        walltime: spec.time_limit_ms.map(Duration::from_millis),
+        priority: spec.priority,
+        no_requeue: !spec.requeue,
+        ..Demand::default()
+    });
+    let targets = args.target.targets(config, courier)?;
+    let mut offers = args.spool.open_existing()?.as_ref().map(Offers::of_hosts).transpose()?.unwrap_or_default();
+    // Where the local spool is the only target, its own fit check follows.
+    let is_contested = targets.includes_local() && !args.target.asks_for_local() && !args.no_fit_check;
+    if is_contested {
+        offers.add(&Actor::current()?.host, RunnerArgs::default().settings(config, None, None)?.limits);
+    }
+    let objection = offers.objection(&spec.needs, None).filter(|_| is_contested);
+    let (choice, lines) = targets.choose(&demand, objection.map_or(Ok(offers.most_cores()), Err));
+    lines.iter().filter(|_| args.target.explain).for_each(report);
+    choice.map_err(|why| anyhow::anyhow!("the job can never run: {why}"))
 }
 
 fn check_program(source: &Source, spec: &Spec, launch: &Launch) -> Result<()> {
@@ -184,16 +227,17 @@ fn show(jobs: impl Iterator<Item = NewJob>) -> Result<()> {
 }
 
 /// Starts the background worker of `--detach` and `--wait`.
-struct Starter {
-    enabled: bool,
+struct Starter<'a> {
+ enabled: bool,
+target: &'a TargetArgs,
     /// Detected only when needed, since that can mean running `nvidia-smi`.
     settings: Option<Settings>,
 }
 
-impl Starter {
+impl Starter<'_> {
     fn settings(&mut self) -> Result<&Settings> {
         let detect =
-            || Ok(Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..RunnerArgs::default().settings(None, None)? });
+            || Ok(Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..RunnerArgs::default().settings(&self.target.config()?, None, None)? });
         let settings: Result<Settings> = self.settings.take().map_or_else(detect, Ok);
         Ok(self.settings.insert(settings?))
     }
@@ -207,7 +251,13 @@ impl Starter {
             && self.settings()?.limits.holds(&spec.needs)
             && !local.includes(&self.settings()?.limits)
         {
-            detach::start(spool, self.settings()?)?;
+            match require_local_execution(&self.target.config()?) {
+                Err(refusal) if !self.target.asks_for_local() => {
+                    report(format_args!("no worker was started: {refusal}"));
+                    self.enabled = false;
+                }
+                _ => drop(detach::start(spool, self.settings()?)?),
+            }
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ pub struct JobOptions {
     env: Vec<(OsString, OsString)>,
     /// Pass on only HOME, USER and LOGNAME, with a plain PATH
     #[arg(long)]
-    clean_env: bool,
+    pub clean_env: bool,
     /// Fail, and do not run again, if an attempt is lost in a crash
     #[arg(long)]
     no_requeue: bool,

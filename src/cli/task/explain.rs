@@ -34,7 +34,9 @@ struct Line<'a> {
     cores_source: &'static str,
     memory_source: &'static str,
     backend: &'static str,
-    queue: Option<String>,
+    profile: Option<String>,
+queue: Option<String>,
+native_id: Option<String>,
     warnings: &'a [String],
     script: Option<String>,
 }
@@ -62,9 +64,13 @@ pub fn print(plan: &Plan, style: Style) -> Result<()> {
     if let left @ 1.. = warnings.count() {
         report(format_args!("and {}: --verbose shows all", counted(left, "more warning")));
     }
+    let mut rejected = 0;
     for item in plan.items.iter().filter(|_| !style.dry_run) {
-        match &item.action {
-            Action::Reject(why) => report(format_args!("rejected {}: {why}", name(item))),
+ match &item.action {
+ Action::Reject(why) if style.verbose || rejected < MAX_WARNINGS => {
+   rejected += 1;
+   report(format_args!("rejected {}: {why}", name(item)));
+ }
             Action::Submit(Some(id)) if style.verbose => {
                 report(format_args!(
                     "submitted {} as job {id}: {}",
@@ -141,11 +147,17 @@ fn resources(item: &Item) -> String {
     if prepared.needs.gpus.devices() > 0 {
         text += &format!("; {}", counted(prepared.needs.gpus, "GPU"));
     }
+    if let Some(order) = &item.order {
+        let memory = order.memory_mb.map(|mib| format!(" and {mib} MiB")).unwrap_or_default();
+        let (cores, nodes) = (counted(order.cores, "core"), counted(order.nodes, "node"));
+        text += &format!("; requests {cores}{memory} on {nodes} of {}/{}", order.profile, order.queue_name);
+    }
     text
 }
 
 fn line<'a>(plan: &Plan, item: &'a Item) -> Line<'a> {
-    let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Submit(_)));
+    let order = item.order.as_ref();
+let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Submit(_)));
     Line {
         input: name(item),
         action: verb(item),
@@ -153,14 +165,16 @@ fn line<'a>(plan: &Plan, item: &'a Item) -> Line<'a> {
         id: item.id(),
         cores: prepared.cores,
         memory_mb: prepared.memory_mb,
-        request_cores: prepared.needs.cores,
-        request_memory_mb: Some(prepared.needs.memory_mb).filter(|mib| *mib > 0),
+        request_cores: order.map_or(prepared.needs.cores, |order| order.cores),
+        request_memory_mb: order.map_or(Some(prepared.needs.memory_mb).filter(|mib| *mib > 0), |order| order.memory_mb),
         cores_source: prepared.cores_source,
         memory_source: prepared.memory_source,
-        backend: "local",
-        queue: None,
+        backend: order.map_or("local", |order| order.scheduler.family()),
+profile: order.map(|order| order.profile.clone()),
+queue: order.map(|order| order.queue_name.clone()),
+native_id: item.native_id.clone(),
         warnings: &prepared.warnings,
-        script: is_submitted.then(|| String::from_utf8_lossy(&plan.choices.job(item).script).into_owned()),
+        script: is_submitted.then(|| plan.choices.script(item).ok()).flatten().map(|text| String::from_utf8_lossy(&text).into_owned()),
     }
 }
 

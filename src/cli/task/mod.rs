@@ -2,12 +2,14 @@
 
 mod explain;
 mod inputs;
+mod place;
 mod plan;
 mod progress;
 mod standing;
 pub mod status;
 mod types;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 
 use anyhow::Result;
@@ -21,7 +23,9 @@ use super::enqueue::{BACKGROUND_IDLE_EXIT, own_launch};
 use super::output::report;
 use super::place::SpoolArg;
 use super::worker::RunnerArgs;
-use crate::job::Gpus;
+use super::target::{TargetArgs, refresh};
+use crate::backend::Courier;
+use crate::job::{Gpus, JobId};
 use crate::job::units::{counted, parse_cores, parse_memory};
 use crate::os::{self, Actor};
 use crate::spool::Spool;
@@ -71,6 +75,8 @@ pub struct Args {
     job: JobArgs,
     #[command(flatten, next_help_heading = "Local queue")]
     local: LocalArgs,
+#[command(flatten, next_help_heading = "Target [default: a configured scheduler, else the local spool]")]
+target: TargetArgs,
 }
 
 #[derive(clap::Args)]
@@ -96,9 +102,6 @@ struct JobArgs {
 
 #[derive(clap::Args)]
 struct LocalArgs {
-    /// Run through the local spool
-    #[arg(short = 'L', long)]
-    local: bool,
     /// Cores that all jobs may use together [default: the physical cores]
     #[arg(short, long, value_name = "N", value_parser = parse_cores)]
     cores: Option<u32>,
@@ -133,16 +136,20 @@ pub fn run(args: Args) -> Result<bool> {
     if inputs.is_empty() {
         return Ok(true);
     }
-    let settings = args.local.runner.settings(args.local.cores, args.local.total_memory)?;
+    let (config, mut courier) = (args.target.config()?, Courier::default());
+    let settings = args.local.runner.settings(&config, args.local.cores, args.local.total_memory)?;
+    let targets = args.target.targets(&config, &mut courier)?;
     let known = args.spool.open_existing()?;
+    // A dry run changes nothing, and collecting a job does.
+    known.iter().filter(|_| !args.dry_run).for_each(|spool| refresh(&mut courier, spool));
     let mut plan = Plan::new(inputs, args.choices(), known.as_ref())?;
     let mut offers = known.as_ref().map(Offers::of_workers).transpose()?.unwrap_or_default();
     let here = Actor::current()?.host;
     offers.add(&here, settings.limits);
-    plan.fit_to(&offers);
+    plan.place(&targets, &args.target, &offers);
     plan.settle();
     for ty in types.iter().filter(|_| !args.no_fit_check) {
-        let is_needed = plan.chosen().any(|item| item.input.task_type().name == ty.name);
+        let is_needed = plan.chosen().any(|item| item.order.is_none() && item.input.task_type().name == ty.name);
         match is_needed.then(|| require_program(ty)) {
             // Another host may have it.
             Some(Err(error)) if args.dry_run || offers.has_other_than(&here) => {
@@ -162,10 +169,26 @@ pub fn run(args: Args) -> Result<bool> {
     }
 
     let spool = args.spool.own(known)?;
+    plan.route(&mut courier, &spool, &config)?;
     let submitted = plan.submit(&spool, &launch);
+    let sent = plan.send(&mut courier, &spool, &launch);
+    drop(courier);
     explain::print(&plan, style)?;
-    submitted?;
-    let (awaited, spool_flag) = (plan.awaited(), args.spool.as_flag());
+    submitted.and(sent)?;
+    let spool_flag = args.spool.as_flag();
+    let at_scheduler: HashSet<JobId> = spool.sent()?.iter().map(|job| job.ticket.id).collect();
+    let routed: HashSet<JobId> = plan.items.iter().filter(|item| item.route.is_some()).filter_map(|item| item.id()).collect();
+    let (remote, awaited): (Vec<_>, Vec<_>) = plan.awaited().into_iter().partition(|(id, _)| at_scheduler.contains(id) || routed.contains(id));
+    if !remote.is_empty() {
+        let follow = if args.local.follow { "; 'btrun-q log -f JOB' follows one" } else { "" };
+        report(format_args!("{} with a scheduler: see 'btrun-q ls{spool_flag}'{follow}", counted(remote.len(), "job")));
+    }
+    if plan.items.iter().any(|item| item.route.is_some() && matches!(item.action, Action::Reject(_))) {
+        report("run this command again to submit what the scheduler did not take");
+    }
+    if awaited.is_empty() || !targets.includes_local() {
+        return Ok(!plan.has_rejects());
+    }
     if args.local.detach && !args.local.no_detach {
         start_or_join(&spool, &args.local, settings, &plan)?;
         report(format_args!("{} in the background: see 'btrun-q ls{spool_flag}'", counted(awaited.len(), "job")));

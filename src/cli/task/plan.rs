@@ -9,11 +9,12 @@ use anyhow::{Context, Result, ensure};
 use super::standing::{Standing, Status, assess, look_at};
 use crate::cli::control::Control;
 use crate::cli::enqueue::{conclude, pin_if_local};
-use crate::job::{JobId, Launch, NewJob, Resources, TextPath, script};
+use crate::job::{JobId, Launch, NewJob, Route, Spec, TextPath};
+use crate::backend::{Order, standalone_script};
 use crate::judge::Depth;
 use crate::spool::{Admission, Batch, Spool};
 use crate::task::{self, Input, Prepared, Request, SCRIPT_MARK};
-use crate::worker::fit::Offers;
+
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -30,6 +31,10 @@ pub struct Item {
     pub standing: Standing,
     pub prepared: Prepared,
     pub action: Action,
+/// For a job that goes to a scheduler.
+pub order: Option<Order>,
+pub route: Option<Route>,
+pub native_id: Option<String>,
 }
 
 /// Which inputs to take, and what their jobs get.
@@ -77,7 +82,7 @@ impl Plan {
                 Prepared::default()
             };
             let action = prepared.rejection.take().filter(|_| is_wanted).map_or(action, Action::Reject);
-            Item { input, standing, prepared, action }
+            Item { input, standing, prepared, action, order: None, route: None, native_id: None }
         };
         let items = inputs.into_iter().zip(standings).zip(actions).map(item).collect();
         Ok(Self { items, choices })
@@ -86,21 +91,6 @@ impl Plan {
     /// The items that are still to be submitted.
     pub fn chosen(&mut self) -> impl Iterator<Item = &mut Item> {
         self.items.iter_mut().filter(|item| item.action == Action::Submit(None))
-    }
-
-    /// Rejects what no worker could run. If only a type's overhead is too much, it is cut down.
-    pub fn fit_to(&mut self, offers: &Offers) {
-        for Item { prepared, action, .. } in self.chosen().filter(|item| !offers.holds(&item.prepared.needs)) {
-            let bare = Resources { memory_mb: prepared.memory_mb.unwrap_or(0), ..prepared.needs };
-            if let Some(memory_mb) = offers.most_memory_for(&bare) {
-                let wanted = std::mem::replace(&mut prepared.needs.memory_mb, memory_mb);
-                prepared
-                    .warnings
-                    .push(format!("with its overhead it needs {wanted} MiB, but only {memory_mb} MiB can be reserved"));
-            } else if let Some(objection) = offers.objection(&bare, None) {
-                *action = Action::Reject(format!("{objection}: ask for less, or raise -c or --total-memory"));
-            }
-        }
     }
 
     /// Applies `--max-submit`, and then looks for clashes among what is left.
@@ -128,13 +118,13 @@ impl Plan {
         for item in self.items.iter().filter(|item| item.action == Action::Submit(None)) {
             let path = item.input.script_path();
             let is_ours =
-                || fs::read(&path).is_ok_and(|old| old.starts_with(&[script::BASH_LINE, SCRIPT_MARK].concat()));
+                || fs::read(&path).is_ok_and(|old| old.split_inclusive(|byte| *byte == b'\n').any(|line| line == SCRIPT_MARK));
             ensure!(
                 path.symlink_metadata().is_err() || path.is_file() && is_ours(),
                 "-k would overwrite {}: move it away",
                 path.display()
             );
-            fs::write(&path, self.choices.job(item).script)
+            fs::write(&path, self.choices.script(item)?)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
@@ -180,7 +170,13 @@ impl Plan {
 impl Choices {
     pub fn job(&self, item: &Item) -> NewJob {
         let job = item.prepared.job(&self.request, &item.input);
-        NewJob { spec: self.control.apply(job.spec), ..job }
+        NewJob { spec: Spec { route: item.route.clone(), ..self.control.apply(job.spec) }, ..job }
+    }
+
+    /// The script as users see it: for a scheduler, with its header.
+    pub fn script(&self, item: &Item) -> Result<Vec<u8>> {
+        let job = self.job(item);
+        item.order.as_ref().map_or_else(|| Ok(job.script.clone()), |order| standalone_script(order, &job))
     }
 }
 

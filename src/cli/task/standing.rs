@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::job::{FileStamp, JobId, Outcome, Reason, State, TextPath};
 use crate::judge::{Depth, Verdict};
-use crate::spool::{Area, Entry, Job, Spool};
+use crate::spool::{Area, Entry, Job, News, Spool};
 use crate::task::Input;
 
 /// File times come from the file server's clock, and records from a worker's.
@@ -46,6 +46,8 @@ pub struct Standing {
     /// Its unfinished job, or the one that left this output.
     pub job: Option<JobId>,
     pub run_time: Option<Duration>,
+/// What its scheduler says.
+pub news: Option<News>,
     /// `None` if there is no output.
     pub output: Option<FileStamp>,
     /// The input was changed after its output was written.
@@ -83,6 +85,7 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
             message: None,
             job: None,
             run_time: None,
+news: None,
             output: output.map(|(stamp, _)| stamp),
             is_outdated: false,
         };
@@ -94,7 +97,8 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
                 } else {
                     Status::Queued
                 };
-                Standing { status, job: Some(entry.id()), run_time: job.as_ref().and_then(run_time), ..blank }
+                Standing { status, job: Some(entry.id()),
+news: job.as_ref().and_then(|job| job.news.clone()), run_time: job.as_ref().and_then(run_time), ..blank }
             }
             None => {
                 let job = last_jobs.remove(&input.output).filter(|job| left(job, *output));
@@ -110,6 +114,7 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
                     status,
                     message,
                     job: job.as_ref().map(|job| job.entry.id()),
+news: job.as_ref().and_then(|job| job.news.clone()),
                     run_time: job.as_ref().and_then(run_time),
                     is_outdated,
                     ..blank

@@ -1,0 +1,166 @@
+//! Bringing the spool up to date with the schedulers: one query for each, and then the status files.
+//!
+//! In that order, a job that the query no longer lists has written whatever it will write.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::collect::{Fate, collect};
+use super::scheduler::{Dialect, Listed, Phase, dialect};
+use super::shell::Shell;
+use super::wrapper::Trace;
+use super::{Courier, transfer};
+use crate::job::{JobId, Outcome, Reason, Route, Spec};
+use crate::os::{Actor, Liveness};
+use crate::spool::{Entry, News, Purpose, Spool, Waiting};
+use crate::worker::recovery::recover_local;
+
+/// A job that is gone without a status file is looked for again after this, before it counts as lost.
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
+/// A submit in doubt is given up after this, if the scheduler answers and does not know its tag.
+const DOUBT_PATIENCE: Duration = Duration::from_secs(120);
+/// A submit on another host is taken to be dead after this.
+const SENDER_PATIENCE: Duration = Duration::from_secs(2 * 3600);
+
+pub(super) struct Tracked {
+    pub entry: Waiting,
+    pub spec: Spec,
+    pub news: Option<News>,
+    pub is_cancelled: bool,
+    submitted_at: Timestamp,
+}
+
+impl Tracked {
+    pub fn id(&self) -> JobId {
+        self.entry.ticket.id
+    }
+}
+
+impl Courier {
+    /// Returns a warning for each scheduler that gave no news.
+    pub fn refresh(&mut self, spool: &Spool) -> Result<Vec<String>> {
+        for claim in spool.claims()?.iter().filter(|claim| claim.purpose == Purpose::Collect) {
+            recover_local(spool, claim)?;
+            if spool.silence(claim)?.is_some_and(|silence| silence > claim.lease) {
+                spool.recover(claim, "collecting it was given up")?;
+            }
+        }
+        let mut groups: Vec<(Route, Vec<Tracked>)> = Vec::new();
+        for entry in spool.sent()? {
+            let Some(job) = spool.job(&Entry::Sent(entry.clone()))? else { continue };
+            let Some((stored, route)) = job.stored.ok().and_then(|stored| Some((stored.clone(), stored.spec.route?))) else { continue };
+            let tracked = Tracked { is_cancelled: spool.is_cancelled(&entry)?, entry, spec: stored.spec, news: job.news, submitted_at: stored.submitted_at };
+            let is_alike = |other: &Route| (other.scheduler, &other.ssh, &other.remote_root) == (route.scheduler, &route.ssh, &route.remote_root);
+            match groups.iter_mut().find(|(other, _)| is_alike(other)) {
+                Some((_, jobs)) => jobs.push(tracked),
+                None => groups.push((route, vec![tracked])),
+            }
+        }
+        let mut warnings = Vec::new();
+        for (route, jobs) in groups {
+            let round = Round { spool, shell: self.shell(route.ssh.as_ref()), dialect: dialect(route.scheduler) };
+            let refreshed = round.run(jobs).with_context(|| format!("no news from {} of profile {}", route.scheduler.family(), route.profile));
+            warnings.extend(refreshed.err().map(|error| format!("{error:#}")));
+        }
+        Ok(warnings)
+    }
+}
+
+struct Round<'a> {
+    spool: &'a Spool,
+    shell: &'a Shell,
+    dialect: &'static dyn Dialect,
+}
+
+impl Round<'_> {
+    fn run(&self, jobs: Vec<Tracked>) -> Result<()> {
+        let missing = self.look(jobs, false)?;
+        if !missing.is_empty() {
+            std::thread::sleep(SECOND_LOOK_AFTER);
+            self.look(missing, true)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the jobs that are gone without a word, unless this is the second look.
+    fn look(&self, jobs: Vec<Tracked>, is_second: bool) -> Result<Vec<Tracked>> {
+        let listed = self.query(&jobs)?;
+        let by_id: HashMap<(&str, Option<usize>), &Listed> = listed.iter().map(|job| ((&*job.submission, job.index), job)).collect();
+        // Reversed, so that the first of a tag wins.
+        let by_tag: HashMap<&str, &str> = listed.iter().rev().filter_map(|job| Some((job.tag.as_deref()?, &*job.submission))).collect();
+        let traces = transfer::traces(self.shell, &jobs.iter().map(|job| (job.id(), &job.spec)).collect::<Vec<_>>())?;
+
+        let (mut missing, mut over, mut to_cancel) = (Vec::new(), Vec::new(), Vec::new());
+        for (mut job, trace) in jobs.into_iter().zip(traces) {
+            let Some(known) = job.news.clone() else {
+                over.extend(self.sender_is_gone(&job).then(|| (job, never_sent(), trace)));
+                continue;
+            };
+            let submission = known.submission.as_deref().or(by_tag.get(&*known.tag).copied());
+            let line = submission.and_then(|id| [known.index, None, Some(0)].into_iter().take(if known.index.is_some() { 2 } else { 3 }).find_map(|index| by_id.get(&(id, index))));
+            // A line for a whole array says nothing of a task that has ended.
+            let line = line.copied().filter(|line| line.index == known.index || known.index.is_none() || trace.ended.is_none());
+            let is_cancelled_outside = !job.is_cancelled && line.is_some_and(|line| line.phase == Phase::Cancelled);
+let news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
+            if news != known {
+                self.spool.note_news(&job.entry, &news)?;
+            }
+            let is_found = news.submission.is_some();
+            let is_overdue = Timestamp::now().duration_since(news.sent_at).unsigned_abs() > DOUBT_PATIENCE;
+            let must_go = job.is_cancelled || line.is_some_and(|line| line.phase == Phase::Stuck);
+            to_cancel.extend(news.native_id.clone().filter(|_| must_go && line.is_some()));
+            job.news = Some(news);
+            match line.map(|line| line.phase) {
+                Some(Phase::Queued | Phase::Held | Phase::Running) => {}
+                None | Some(Phase::Ended) if trace.ended.is_some() => over.push((job, Fate::Phase(Phase::Ended), trace)),
+                // In doubt, and not seen to start.
+                None if !is_found && trace.started.is_none() => {
+                    over.extend((job.is_cancelled || is_overdue && self.sender_is_gone(&job)).then(|| (job, never_sent(), trace)));
+                }
+                None | Some(Phase::Ended) if !is_second && !job.is_cancelled => missing.push(job),
+                phase => over.push((job, Fate::Phase(phase.unwrap_or(Phase::Ended)), trace)),
+            }
+        }
+        if !to_cancel.is_empty() {
+            // A job that has ended meanwhile makes this fail, and the next query tells either way.
+            let ids: String = to_cancel.iter().map(|id| format!(" '{id}'")).collect();
+            self.shell.ask(format!("printf '%s\\0'{ids} | xargs -0 {}", self.dialect.cancel()))?;
+        }
+        collect(self.spool, self.shell, &over)?;
+        Ok(missing)
+    }
+
+    fn query(&self, jobs: &[Tracked]) -> Result<Vec<Listed>> {
+        let known: Option<BTreeSet<&str>> = jobs.iter().filter_map(|job| job.news.as_ref()).map(|news| news.submission.as_deref()).collect();
+        self.dialect.parse_query(&self.shell.ask(self.dialect.query(&Vec::from_iter(known.unwrap_or_default())))?)
+    }
+
+    fn updated(&self, known: &News, submission: Option<&str>, line: Option<&Listed>, trace: &Trace) -> News {
+        News {
+            submission: submission.map(String::from),
+            native_id: submission.map(|submission| self.dialect.native_id(submission, known.index)),
+            native_state: line.map(|line| line.state.clone()),
+            is_held: line.is_some_and(|line| line.phase == Phase::Held),
+            remark: line.filter(|line| line.phase != Phase::Running).and_then(|line| line.remark.clone()),
+            started: trace.started.clone().filter(|_| line.is_none_or(|line| line.index != known.index || !matches!(line.phase, Phase::Queued | Phase::Held))),
+            ..known.clone()
+        }
+    }
+
+    fn sender_is_gone(&self, job: &Tracked) -> bool {
+        let sender = job.spec.route.as_ref().and_then(|route| Actor::parse(&route.sender));
+        match sender.map(|sender| (self.spool.liveness(&sender), sender == *self.spool.me())) {
+            // This process sends all its jobs before it asks about them.
+            Some((Liveness::Alive, is_me)) => is_me,
+            Some((Liveness::Dead | Liveness::Rebooted, _)) => true,
+            _ => Timestamp::now().duration_since(job.submitted_at).unsigned_abs() > SENDER_PATIENCE,
+        }
+    }
+}
+
+fn never_sent() -> Fate {
+    Fate::Known(Outcome::failed(Reason::Launch, "it never reached the scheduler: submit it again"))
+}

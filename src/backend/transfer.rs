@@ -1,0 +1,159 @@
+//! A job's files at its scheduler: in its own folder if that is shared, else copied there and back by `tar`.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Outgoing;
+use super::header::quote_on_one_line;
+use super::shell::Shell;
+use super::wrapper::{self, SUFFIXES, Trace, file_name, run_dir};
+use crate::job::{JobId, Launch, Spec};
+use crate::os::run_within;
+use crate::run::{keep_aside, sync_file};
+
+/// A stalled connection is noticed much sooner, by `ssh` itself.
+const TRANSFER_LIMIT: Duration = Duration::from_secs(3600);
+/// Files are sent with this time, the start of 2000, so that whatever is newer is a result.
+const LONG_AGO: u64 = 946_684_800;
+
+/// The folder there that holds the jobs' folders, if files have to be copied.
+fn remote_root(spec: &Spec) -> Option<&Path> {
+    spec.route.as_ref()?.remote_root.as_deref()
+}
+
+/// All jobs have the same route.
+pub fn stage(shell: &Shell, jobs: &[&Outgoing], launch: &Launch) -> Result<()> {
+    let own_files = |job: &Outgoing| [("btq", job.job.script.clone()), ("sh", wrapper::wrapper(job.id, &job.job, launch))];
+    let Some(root) = jobs.first().and_then(|job| remote_root(&job.job.spec)) else {
+        for (job, (suffix, bytes)) in jobs.iter().flat_map(|job| own_files(job).map(|file| (job, file))) {
+            let path = job.job.spec.workdir.join(file_name(job.id, suffix));
+            fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        return Ok(());
+    };
+
+    let mut archive = tar::Builder::new(tempfile::tempfile()?);
+    let mut add = |id: JobId, name: &Path, mode: u32, size: u64, data: &mut dyn io::Read| {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(mode & 0o777);
+        header.set_size(size);
+        header.set_mtime(LONG_AGO);
+        archive.append_data(&mut header, Path::new(&id.to_string()).join(name), io::Read::take(data, size))
+    };
+    for job in jobs {
+        for (suffix, bytes) in own_files(job) {
+            add(job.id, Path::new(&file_name(job.id, suffix)), 0o644, bytes.len() as u64, &mut &bytes[..])?;
+        }
+        for name in &job.side_files {
+            let path = job.job.spec.workdir.join(name);
+            let mut send = || {
+                let mut file = File::open(&path)?;
+                let metadata = file.metadata()?;
+                add(job.id, name, metadata.mode(), metadata.len(), &mut file)
+            };
+            send().with_context(|| format!("cannot send {}", path.display()))?;
+        }
+    }
+    let mut input = archive.into_inner()?;
+    input.rewind()?;
+    let unpack = format!("cd {} && tar -x --no-same-owner -f -", quote_on_one_line(root));
+    let output = run_within(shell.command(unpack.as_bytes()).stdin(input).stdout(Stdio::null()), TRANSFER_LIMIT)?;
+    ensure!(output.status.success(), "cannot send the files: {}", last_words(&output.stderr));
+    Ok(())
+}
+
+fn last_words(stderr: &[u8]) -> String {
+    String::from_utf8_lossy(stderr).trim().lines().last().unwrap_or("the connection was lost").into()
+}
+
+/// An error is no news. All jobs have the same route.
+pub fn traces(shell: &Shell, jobs: &[(JobId, &Spec)]) -> Result<Vec<Trace>> {
+    if jobs.first().is_none_or(|(_, spec)| remote_root(spec).is_none()) {
+        return jobs.iter().map(|(id, spec)| local_trace(*id, spec)).collect();
+    }
+    let stems: String = jobs.iter().map(|(id, spec)| quote_on_one_line(&run_dir(*id, spec).join(file_name(*id, ""))) + " ").collect();
+    // Opening the folder drops an NFS client's cached belief that a file is absent.
+    let answer = shell.ask(format!(
+        "for stem in {stems}; do claim= status=\n\
+         {{ : <\"${{stem%/*}}\"; read -r claim <\"${{stem}}claim\"; read -r status <\"${{stem}}status\"; }} 2>/dev/null\n\
+         echo \"$claim|$status\"; done"
+    ))?;
+    let traces: Vec<Trace> = answer.success()?.lines().filter_map(|line| line.split_once('|')).map(|(claim, status)| Trace::parse(claim, status)).collect();
+    ensure!(traces.len() == jobs.len(), "the jobs' status files cannot be read");
+    Ok(traces)
+}
+
+fn local_trace(id: JobId, spec: &Spec) -> Result<Trace> {
+    let _ = File::open(&*spec.workdir);
+    let read = |suffix| {
+        let path = spec.workdir.join(file_name(id, suffix));
+        match fs::read(&path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
+            bytes => anyhow::Ok(String::from_utf8_lossy(&bytes.with_context(|| format!("cannot read {}", path.display()))?).into_owned()),
+        }
+    };
+    Ok(Trace::parse(&read("claim")?, &read("status")?))
+}
+
+/// Brings what the job wrote into its folder here. A file that is in the way is kept under a number.
+pub fn fetch(shell: &Shell, id: JobId, spec: &Spec) -> Result<()> {
+    if remote_root(spec).is_none() {
+        return Ok(());
+    }
+    let here = || format!("cannot bring the results of job {id} into {}", spec.workdir.display());
+    fs::create_dir_all(&*spec.workdir).with_context(here)?;
+    let mut received = tempfile::tempfile_in(&*spec.workdir).with_context(here)?;
+    let mark = format!("btrun-{:016x}", rand::random::<u64>());
+    let pack = format!(
+        "set -o pipefail; cd {} && printf '\\n{mark}\\n' && find . -type f -newer {} -print0 | tar -c --null -T - -f -",
+        quote_on_one_line(&run_dir(id, spec)),
+        file_name(id, "sh")
+    );
+    let output = run_within(shell.command(pack.as_bytes()).stdin(Stdio::null()).stdout(received.try_clone()?), TRANSFER_LIMIT)?;
+    ensure!(output.status.success(), "{}: {}", here(), last_words(&output.stderr));
+    received.rewind()?;
+    let mut stream = BufReader::new(received);
+    // A login banner may come first.
+    ensure!(stream.by_ref().split(b'\n').map_while(io::Result::ok).any(|line| line == mark.as_bytes()), here());
+    unpack(stream, id, spec).with_context(here)
+}
+
+fn unpack(stream: impl io::Read, id: JobId, spec: &Spec) -> Result<()> {
+    let task = spec.task.as_ref();
+    // Even if the job wrote none, an earlier run's output must not be judged as its own.
+    task.map(|task| keep_aside(&task.output)).transpose()?;
+    let mut archive = tar::Archive::new(stream);
+    archive.set_preserve_mtime(false);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let path: PathBuf = spec.workdir.join(entry.path()?).components().collect();
+        let is_below = entry.path()?.components().all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir));
+        if !is_below || !entry.header().entry_type().is_file() || task.is_some_and(|task| *task.input == path) {
+            continue;
+        }
+        if !SUFFIXES.iter().any(|suffix| path.ends_with(file_name(id, suffix))) {
+            keep_aside(&path)?;
+        }
+        entry.unpack_in(&*spec.workdir)?;
+        sync_file(&path)?;
+    }
+    Ok(())
+}
+
+/// Removes btrun's own files. Without its wrapper, a job that turns up after all does nothing.
+pub fn clean(shell: &Shell, jobs: &[(JobId, &Spec)]) {
+    for (id, spec) in jobs {
+        SUFFIXES.iter().for_each(|suffix| drop(fs::remove_file(spec.workdir.join(file_name(*id, suffix)))));
+    }
+    let remote = jobs.iter().filter(|(_, spec)| remote_root(spec).is_some());
+    let folders: String = remote.map(|(id, spec)| quote_on_one_line(&run_dir(*id, spec)) + " ").collect();
+    if !folders.is_empty() {
+        let _ = shell.ask(format!("printf '%s\\0' {folders}| xargs -0 rm -rf --"));
+    }
+}

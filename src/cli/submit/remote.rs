@@ -1,0 +1,57 @@
+//! `btrun-submit` to a scheduler.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::source::Source;
+use crate::backend::{Courier, Delivery, Order, Outgoing};
+use crate::cli::enqueue::conclude;
+use crate::cli::output::{Output, despite_closed_pipe, report};
+use crate::cli::target::in_doubt;
+use crate::job::units::counted;
+use crate::job::{JobId, Launch, NewJob, Spec};
+use crate::spool::{Admission, Batch, Spool};
+
+/// `spec` has its route. Prints the ids of the jobs that stay in the spool, and returns them.
+pub fn submit(courier: &mut Courier, spool: &Spool, source: &Source, spec: &Spec, order: &Order, launch: &Launch, clean_env: bool) -> Result<Vec<JobId>> {
+    let words = if let Source::Command(words) = source { &words[..] } else { &launch.args };
+    let side_files = files_among(words, &spec.workdir);
+    let (mut outgoing, mut batch) = (Vec::new(), spool.batch(launch));
+    let jobs: Vec<NewJob> = source.jobs(spec).collect();
+    let stored = jobs.chunks(Batch::CHUNK).try_for_each(|chunk| {
+        let (admissions, result) = batch.submit(chunk, &|_| true);
+        for (job, admission) in chunk.iter().zip(&admissions) {
+            if let Admission::Accepted(id) = admission {
+                outgoing.push(Outgoing { id: *id, job: job.clone(), order: order.clone(), side_files: side_files.clone() });
+            }
+        }
+        conclude(&admissions, outgoing.len(), result)
+    });
+
+    let mut deliveries = courier.send(spool, &outgoing, launch, clean_env)?;
+    let (mut kept, mut refusal, mut doubt) = (Vec::new(), None, None);
+    for job in &outgoing {
+        match deliveries.remove(&job.id) {
+            Some(Delivery::Refused(why)) => refusal = refusal.or(Some(why)),
+            delivery => {
+                kept.push(job.id);
+                doubt = if let Some(Delivery::InDoubt(why)) = delivery { Some(why) } else { doubt };
+            }
+        }
+    }
+    let mut out = Output::new();
+    despite_closed_pipe(kept.iter().try_for_each(|id| out.line(id)).and_then(|()| out.flush()))?;
+    doubt.iter().for_each(|why| report(format_args!("warning: {}", in_doubt(why))));
+    if let Some(why) = refusal {
+        bail!("{} took {} of {}: {why}", order.scheduler.family(), kept.len(), counted(jobs.len(), "job"));
+    }
+    stored.map(|()| kept)
+}
+
+/// The words that name files in or below the job's folder.
+fn files_among(words: &[OsString], workdir: &Path) -> Vec<PathBuf> {
+    let is_below = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    words.iter().map(PathBuf::from).filter(|path| is_below(path) && workdir.join(path).is_file()).collect()
+}

@@ -1,0 +1,85 @@
+//! Choosing where each input's job goes, and sending those that go to a scheduler.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::plan::{Action, Item, Plan};
+use crate::backend::{Courier, Delivery, Outgoing};
+use crate::cli::output::report;
+use crate::cli::target::{Router, TargetArgs, in_doubt};
+use crate::job::{Launch, Resources, TextPath};
+use crate::spool::Spool;
+use crate::target::{Choice, Config, Demand, Targets};
+use crate::task::Packer;
+use crate::worker::fit::Offers;
+
+impl Plan {
+    /// Rejects what fits nowhere. `offers` are those of the local spool's workers.
+    pub fn place(&mut self, targets: &Targets, args: &TargetArgs, offers: &Offers) {
+        let control = self.choices.control.clone();
+        let mut chosen: HashMap<Demand, Result<Choice, String>> = HashMap::new();
+        for item in self.chosen() {
+            let bare = Resources { memory_mb: item.prepared.memory_mb.unwrap_or(0), ..item.prepared.needs };
+            let demand = args.complete(control.demand(item.prepared.demand(&item.input)));
+            let choice = chosen.entry(demand).or_insert_with_key(|demand| {
+                let objection = offers.objection(&bare, None).map(|why| format!("{why}: ask for less, or raise -c, --total-memory or --gpus"));
+                let (choice, lines) = targets.choose(demand, objection.map_or(Ok(offers.most_cores()), Err));
+                if args.explain {
+                    report(format_args!("targets for {} and others like it ({bare}):", TextPath::escaped(&item.input.shown)));
+                    lines.iter().for_each(|line| report(format_args!("  {line}")));
+                }
+                choice
+            });
+            match choice {
+                Err(why) => item.action = Action::Reject(why.clone()),
+                Ok(Choice::Local) => item.cut_overhead(offers, &bare),
+                Ok(Choice::Queue(fit)) => {
+                    item.prepared.adopt(fit.cores, fit.memory_mb);
+                    item.prepared.warnings.extend(fit.warning.clone());
+                    item.order = Some(fit.order.clone());
+                }
+            }
+        }
+    }
+
+    pub fn route(&mut self, courier: &mut Courier, spool: &Spool, config: &Config) -> Result<()> {
+        let mut router = Router::default();
+        for item in self.chosen() {
+            item.route = item.order.as_ref().map(|order| router.route(courier, spool, config, order)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Hands the jobs that the spool has accepted to their schedulers.
+    pub fn send(&mut self, courier: &mut Courier, spool: &Spool, launch: &Launch) -> Result<()> {
+        let mut packer = Packer::default();
+        let outgoing = |item: &Item| {
+            let (Action::Submit(Some(id)), Some(order), Some(route)) = (&item.action, &item.order, &item.route) else { return None };
+            let side_files = route.remote_root.as_ref().map(|_| packer.files_for(&item.input, &item.prepared)).unwrap_or_default();
+            Some(Outgoing { id: *id, job: self.choices.job(item), order: order.clone(), side_files })
+        };
+        let outgoing: Vec<Outgoing> = self.items.iter().filter_map(outgoing).collect();
+        let mut deliveries = courier.send(spool, &outgoing, launch, false)?;
+        for item in &mut self.items {
+            match item.id().and_then(|id| deliveries.remove(&id)) {
+                Some(Delivery::Accepted(native_id)) => item.native_id = Some(native_id),
+                Some(Delivery::InDoubt(why)) => item.prepared.warnings.push(in_doubt(&why)),
+                Some(Delivery::Refused(why)) => item.action = Action::Reject(format!("not submitted: {why}")),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Item {
+    /// A job is not turned away only for its type's overhead.
+    fn cut_overhead(&mut self, offers: &Offers, bare: &Resources) {
+        let prepared = &mut self.prepared;
+        if let Some(memory_mb) = offers.most_memory_for(bare).filter(|_| !offers.holds(&prepared.needs)) {
+            let wanted = std::mem::replace(&mut prepared.needs.memory_mb, memory_mb);
+            prepared.warnings.push(format!("with its overhead it needs {wanted} MiB, but only {memory_mb} MiB can be reserved"));
+        }
+    }
+}

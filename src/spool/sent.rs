@@ -1,0 +1,119 @@
+//! Jobs that belong to a scheduler: `cur/@schedulers/BUCKET/`, named like waiting jobs.
+//!
+//! They are on disk before the scheduler hears of them, use no local resources, and are never
+//! recovered by lease or reboot. To end one, claim it like any other job.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::claim::log_paths;
+use super::disk::Durability;
+use super::error::Optional;
+use super::files::json_line;
+use super::keys::key_of;
+use super::{Area, CANCEL_FILE, Claim, Purpose, Result, Spool, Waiting};
+use crate::job::{Attempt, Digest, GpuSet, JobId, Spec, Token};
+
+const NEWS_FILE: &str = "scheduler.json";
+/// Fetching results can take long, and taking the job over would only fetch them twice.
+const COLLECT_LEASE: Duration = Duration::from_secs(3600);
+
+/// What is known of a job at its scheduler. The file grows by lines, and the last intact one counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct News {
+    /// Given to the scheduler with the submission, to find it by if the answer is lost.
+    pub tag: String,
+    /// The job's place in a native array.
+    pub index: Option<usize>,
+    pub sent_at: Timestamp,
+    /// The id of the whole submission, and of this job.
+pub submission: Option<String>,
+pub native_id: Option<String>,
+    pub native_state: Option<String>,
+    pub is_held: bool,
+#[serde(default)]
+pub is_cancelled_outside: bool,
+    /// Why it waits, in the scheduler's words.
+    pub remark: Option<String>,
+    /// The node, and the time.
+    pub started: Option<(String, Timestamp)>,
+}
+
+impl News {
+    /// The scheduler may restart the job; to btrun that is all one attempt.
+    pub fn attempt(&self, id: JobId) -> Option<Attempt> {
+        let (host, started_at) = self.started.clone()?;
+        let token = Token::from_random(Digest::of(id.to_string().as_bytes()).short().into());
+        Some(Attempt { number: 1, token, host, started_at, gpu_ids: GpuSet::default(), pid: None })
+    }
+}
+
+impl Spool {
+    pub fn sent(&self) -> Result<Vec<Waiting>> {
+        if self.network && !self.exists(&self.area_dir(Area::Sent))? {
+            return Ok(Vec::new());
+        }
+        let mut all = Vec::new();
+        for bucket in self.buckets(Area::Sent)? {
+            all.extend(self.waiting_in(bucket)?);
+        }
+        Ok(all)
+    }
+
+    pub(super) fn read_news(&self, job_dir: &std::path::Path) -> Option<News> {
+        let bytes = self.read(&job_dir.join(NEWS_FILE)).ok()?;
+        bytes.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
+    }
+
+    fn append_news(&self, path: &std::path::Path, news: &News) -> Result<()> {
+        self.append(path, &[b"\n", &json_line(news, path)?[..]].concat(), Durability::Cached)
+    }
+
+    /// Not synced: what is lost is learned from the scheduler again. A job that has moved is passed over.
+    pub fn note_news(&self, job: &Waiting, news: &News) -> Result<()> {
+        self.append_news(&self.waiting_dir(job).join(NEWS_FILE), news).optional().map(drop)
+    }
+
+    /// Puts the jobs' tag on disk before they are sent. Without it, a crash could lose track of them.
+    pub fn note_sending(&self, jobs: &[(&Waiting, News)]) -> Result<()> {
+        let mut written: Vec<PathBuf> = Vec::new();
+        for (job, news) in jobs {
+            let dir = self.waiting_dir(job);
+            self.append_news(&dir.join(NEWS_FILE), news)?;
+            written.extend([dir.join(NEWS_FILE), dir]);
+        }
+        self.sync_many(&written, jobs.len())
+    }
+
+    pub fn is_cancelled(&self, job: &Waiting) -> Result<bool> {
+        self.exists(&self.waiting_dir(job).join(CANCEL_FILE))
+    }
+
+    /// Removes a job that its scheduler refused, as if it had never been submitted.
+    pub fn take_back(&self, job: &Waiting, spec: &Spec) -> Result<()> {
+        if self.withdraw(&self.waiting_dir(job))? {
+            key_of(spec).map(|key| self.release_key(key, job.ticket.id)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Claims a job whose scheduler is done with it. `None` if another process was first.
+    pub fn collect(&self, job: &Waiting) -> Result<Option<Claim>> {
+        self.drop_if_empty(super::Bucket { number: job.bucket.number.saturating_sub(1), ..job.bucket });
+        self.claim(job, Purpose::Collect, self.me.process, COLLECT_LEASE)
+    }
+
+    pub fn collected_log_paths(&self, claim: &Claim, attempt: &Attempt) -> [PathBuf; 2] {
+        log_paths(&self.claim_dir(claim), attempt.token)
+    }
+
+    /// Gives up collecting, so that it is tried again. `false` if the claim is gone.
+    pub fn put_back(&self, claim: &Claim) -> Result<bool> {
+        let bucket = self.open_bucket(Area::Sent, claim.ticket.priority)?;
+        let job = Waiting { bucket, ticket: claim.ticket.clone(), requeued_by: Some(claim.token) };
+        self.move_into(&self.claim_dir(claim), bucket, &job.to_string())
+    }
+}

@@ -1,0 +1,136 @@
+//! What a job has to request of a queue, or why that queue cannot take it.
+
+use std::time::Duration;
+
+use super::catalog::{Catalog, NodeSizes, Queue};
+use crate::backend::Order;
+use crate::job::Gpus;
+use crate::job::units::{brief_duration, counted, parse_duration};
+
+const DEFAULT_ARRAY_SIZE: usize = 1000;
+
+/// What a job needs, wherever it goes. Where it states nothing, the queue's defaults apply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub cores: Option<u32>,
+    pub memory_mb: Option<u64>,
+    /// What the program uses beyond `memory_mb`. It is cut if only it does not fit.
+    pub overhead_mb: u64,
+    pub gpus: Gpus,
+    pub gpu_type: Option<String>,
+    pub gpu_memory_mb: Option<u64>,
+    pub may_span_nodes: bool,
+    pub cores_per_node: Option<u32>,
+    pub is_mpi: bool,
+    pub walltime: Option<Duration>,
+    pub priority: i32,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub options: Vec<String>,
+    pub no_requeue: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fit {
+    pub order: Order,
+    /// What the program is told to use.
+    pub cores: u32,
+    pub memory_mb: Option<u64>,
+    pub warning: Option<String>,
+}
+
+impl Fit {
+    /// Whether it requests cores only for the memory that comes with them.
+    pub fn is_inflated(&self) -> bool {
+        self.order.cores > self.cores
+    }
+}
+
+fn limit<T: Default + PartialEq>(stated: T) -> Option<T> {
+    Some(stated).filter(|stated| *stated != T::default())
+}
+
+pub(super) fn node_cores(sizes: &NodeSizes) -> Option<u32> {
+    limit(sizes.max_cores_per_node).or(limit(sizes.physical_cpu_num))
+}
+
+pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str, queue: &Queue) -> Result<Fit, String> {
+    let sizes = &queue.resources;
+    let duration = |text: &Option<String>| parse_duration(text.as_ref()?).ok();
+    let walltime = demand.walltime.or(duration(&sizes.default_walltime));
+    if let Some(longest) = duration(&sizes.max_walltime).filter(|longest| walltime > Some(*longest)) {
+        return Err(format!("its jobs may run for at most {}", brief_duration(longest)));
+    }
+    if demand.priority != 0 {
+        return Err("--priority orders only the local queue; pass the scheduler's own with --scheduler-option".into());
+    }
+    check_gpus(demand, sizes)?;
+
+    let cores = demand.cores.or(limit(sizes.default_cores)).unwrap_or(1);
+    let memory_mb = demand.memory_mb.or(limit(sizes.default_memory_mb)).and_then(limit);
+    let wanted = memory_mb.map(|mib| mib.saturating_add(demand.overhead_mb));
+    let (mut requested, mut warning) = (wanted, None);
+    let (nodes, request_cores) = shape(demand, sizes, cores, wanted).or_else(|_| {
+        let (nodes, _) = shape(demand, sizes, cores, memory_mb)?;
+        let by_cores = limit(sizes.high_memory_threshold_mb_per_core).zip(node_cores(sizes)).map(|(mib, cores)| mib.saturating_mul(cores.into()));
+        requested = limit(sizes.max_memory_mb_per_node).into_iter().chain(by_cores).min().map(|mib| mib.saturating_mul(nodes.into())).min(wanted);
+        warning = Some(format!("with its overhead it needs {} MiB, but {name} offers only {} MiB", wanted.unwrap_or(0), requested.unwrap_or(0)));
+        shape(demand, sizes, cores, requested)
+    })?;
+
+    let order = Order {
+        scheduler: catalog.scheduler,
+        profile: profile.into(),
+        queue_name: name.into(),
+        scheduler_queue_name: queue.scheduler_queue_name.clone(),
+        header_lines: queue.header_lines.as_slice().into(),
+        nodes,
+        cores: request_cores,
+        memory_mb: requested,
+        is_mpi: demand.is_mpi || nodes > 1,
+        gpus: demand.gpus.devices(),
+        gpu_type: demand.gpu_type.clone(),
+        gpu_memory_mb: demand.gpu_memory_mb,
+        walltime,
+        account: [&demand.account, &queue.account, &catalog.defaults.account].into_iter().find_map(Clone::clone),
+        qos: [&demand.qos, &queue.qos, &catalog.defaults.qos].into_iter().find_map(Clone::clone),
+        options: [&queue.scheduler_options[..], &demand.options].concat(),
+        requeue: !demand.no_requeue,
+        max_array_size: sizes.max_array_size.unwrap_or(DEFAULT_ARRAY_SIZE),
+    };
+    order.render("job", "/".as_ref(), None).map_err(|error| format!("{error:#}"))?;
+    Ok(Fit { order, cores, memory_mb, warning })
+}
+
+fn check_gpus(demand: &Demand, sizes: &NodeSizes) -> Result<(), String> {
+    match (&demand.gpu_type, &sizes.gpu_type, demand.gpu_memory_mb, sizes.gpu_memory_mb) {
+        _ if demand.gpus.devices() == 0 => Ok(()),
+        _ if sizes.max_gpus_per_node == 0 => Err("it has no GPUs".into()),
+        _ if demand.gpus.share_of_each() < Gpus::WHOLE => Err("a scheduler hands out only whole GPUs".into()),
+        (Some(asked), Some(has), ..) if !asked.eq_ignore_ascii_case(has) => Err(format!("its GPUs are {has}, not {asked}")),
+        (Some(asked), ..) if !asked.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => Err(format!("{asked} is no GPU type")),
+        (.., Some(asked), Some(has)) if asked > has => Err(format!("its GPUs have {has} MiB, not {asked}")),
+        _ => Ok(()),
+    }
+}
+
+/// The nodes and cores to request. Above the queue's memory per core, the cores follow the memory.
+fn shape(demand: &Demand, sizes: &NodeSizes, cores: u32, memory_mb: Option<u64>) -> Result<(u32, u32), String> {
+    let memory_mb = memory_mb.unwrap_or(0);
+    let for_memory = limit(sizes.high_memory_threshold_mb_per_core).map_or(0, |threshold| memory_mb.div_ceil(threshold));
+    let request_cores = u32::try_from(for_memory).unwrap_or(u32::MAX).max(cores);
+    let per_node = demand.cores_per_node.filter(|_| demand.may_span_nodes).into_iter().chain(node_cores(sizes)).min();
+    let nodes_for = |amount: u64, per_node: Option<u64>| per_node.map_or(1, |per_node| amount.div_ceil(per_node));
+    let why_cores = if request_cores > cores { format!(" for {memory_mb} MiB at {} a core", sizes.high_memory_threshold_mb_per_core) } else { String::new() };
+    let needs = [
+        (nodes_for(memory_mb, limit(sizes.max_memory_mb_per_node)), format!("{memory_mb} MiB, and a node has {}", sizes.max_memory_mb_per_node)),
+        (nodes_for(demand.gpus.devices().into(), limit(sizes.max_gpus_per_node.into())), format!("{}, and a node has {}", counted(demand.gpus, "GPU"), sizes.max_gpus_per_node)),
+        (nodes_for(request_cores.into(), per_node.map(u64::from)), format!("{}{why_cores}, and a node has {}", counted(request_cores, "core"), per_node.unwrap_or(0))),
+    ];
+    let (nodes, need) = needs.into_iter().max_by_key(|(nodes, _)| *nodes).unwrap_or_default();
+    match u32::try_from(nodes.max(1)).unwrap_or(u32::MAX) {
+        2.. if !demand.may_span_nodes => Err(format!("the job needs {need} (only a type with CONF_SPAN_NODES=true spans nodes)")),
+        nodes if limit(sizes.max_nodes).is_some_and(|most| nodes > most) => Err(format!("the job needs {nodes} nodes, and it allows {}", sizes.max_nodes)),
+        nodes => Ok((nodes, request_cores.max(nodes))),
+    }
+}
