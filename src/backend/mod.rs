@@ -8,6 +8,7 @@ mod header;
 mod refresh;
 mod scheduler;
 mod send;
+pub mod discover;
 pub mod shell;
 mod transfer;
 mod wrapper;

@@ -4,6 +4,7 @@ mod control;
 mod doctor;
 mod enqueue;
 mod follow;
+mod init;
 #[cfg(test)]
 mod manual;
 mod output;
@@ -46,6 +47,7 @@ enum Command {
     Submit(Box<submit::Args>),
     Worker(worker::Args),
     Queue(queue::Args),
+    Init(init::Args),
     Doctor(doctor::Args),
     /// Explain the .conf format of task types
     #[command(override_help = CONF_HELP)]
@@ -68,6 +70,7 @@ pub fn btrun_main() -> ExitCode {
         Command::Submit(args) => submit::run(*args),
         Command::Worker(args) => worker::run(args),
         Command::Queue(args) => queue::run(args),
+        Command::Init(args) => init::run(args),
         Command::Doctor(args) => doctor::run(args),
     })
 }

@@ -54,7 +54,7 @@ local: bool,
 impl Args {
     /// The flags that were given, for a service. What was left out is detected anew at each boot.
     fn restated(&self) -> Vec<String> {
-        let Self { cores, memory, runner, lease, until_empty, idle_exit, detach: _, install_service: _, spool: _ } =
+        let Self { local, cores, memory, runner, lease, until_empty, idle_exit, detach: _, install_service: _, spool: _ } =
             self;
         let RunnerArgs { gpus, gpu_ids, poll } = runner;
         let seconds = |duration: &Option<Duration>| duration.map(|duration| duration.as_secs_f64().to_string());
@@ -68,7 +68,7 @@ impl Args {
             ("idle-exit", seconds(idle_exit)),
         ];
         let flags = valued.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        flags.chain(until_empty.then(|| "--until-empty".into())).collect()
+        flags.chain(until_empty.then(|| "--until-empty".into())).chain(local.then(|| "--local".into())).collect()
     }
 }
 
