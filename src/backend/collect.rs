@@ -44,29 +44,54 @@ fn record(spool: &Spool, shell: &Shell, claim: &Claim, job: &Tracked, fate: &Fat
     let logs = live_logs(job.id(), &job.spec);
     if let Some(attempt) = &attempt {
         transfer::fetch(shell, job.id(), &job.spec)?;
-        for (from, to) in logs.iter().zip(spool.collected_log_paths(claim, attempt)).filter(|(from, _)| from.is_file()) {
+        for (from, to) in logs.iter().zip(spool.collected_log_paths(claim, attempt)).filter(|(from, _)| from.is_file())
+        {
             if std::fs::copy(from, &to).with_context(|| format!("cannot copy {} into the spool", from.display()))? > 0 {
                 sync_file(&to)?;
             }
         }
     }
     let state = job.news.as_ref().and_then(|news| news.native_state.as_deref());
-    let remark = job.news.as_ref().and_then(|news| news.remark.as_deref()).map(|remark| format!(" ({remark})")).unwrap_or_default();
+    let remark = job
+        .news
+        .as_ref()
+        .and_then(|news| news.remark.as_deref())
+        .map(|remark| format!(" ({remark})"))
+        .unwrap_or_default();
     let said = format!("the scheduler reports {}{remark}", state.unwrap_or("nothing"));
     let outcome = match (fate, trace.ended) {
         // It ran to its own end, whatever was done to it afterwards.
-        (_, Some(end)) if !end.was_termed && (end.code == 0 || matches!(fate, Fate::Phase(Phase::Ended)) && !job.is_cancelled) => {
+        (_, Some(end))
+            if !end.was_termed && (end.code == 0 || matches!(fate, Fate::Phase(Phase::Ended)) && !job.is_cancelled) =>
+        {
             judged(&job.spec, ExitStatus::from_raw(i32::from(end.code) << 8), Ok(()), &logs[1])
         }
         _ if job.is_cancelled => Outcome::Cancelled,
         (Fate::Known(outcome), _) => outcome.clone(),
         (Fate::Phase(Phase::Cancelled), _) => Outcome::Cancelled,
         (Fate::Phase(Phase::Killed(reason)), _) => Outcome::failed(*reason, said),
-        (Fate::Phase(Phase::Stuck), _) => Outcome::failed(if attempt.is_some() { Reason::Lost } else { Reason::Launch }, format!("{said}, so it was removed")),
-        (_, Some(_)) => Outcome::failed(Reason::Signal, "it got SIGTERM: it was cancelled outside btrun, or reached a limit of the scheduler"),
-        _ if attempt.is_some() => Outcome::failed(Reason::Lost, "it ended without a status: it was cancelled or killed outside btrun, or reached a limit of the scheduler"),
-        _ if state.is_some() => Outcome::failed(Reason::Launch, format!("it ended before its script started, and {said}: check the header, and that the nodes can write to its folder")),
-        _ => Outcome::failed(Reason::Lost, "it left the queue without starting: it was cancelled outside btrun, or its header failed"),
+        (Fate::Phase(Phase::Stuck), _) => Outcome::failed(
+            if attempt.is_some() { Reason::Lost } else { Reason::Launch },
+            format!("{said}, so it was removed"),
+        ),
+        (_, Some(_)) => Outcome::failed(
+            Reason::Signal,
+            "it got SIGTERM: it was cancelled outside btrun, or reached a limit of the scheduler",
+        ),
+        _ if attempt.is_some() => Outcome::failed(
+            Reason::Lost,
+            "it ended without a status: it was cancelled or killed outside btrun, or reached a limit of the scheduler",
+        ),
+        _ if state.is_some() => Outcome::failed(
+            Reason::Launch,
+            format!(
+                "it ended before its script started, and {said}: check the header, and that the nodes can write to its folder"
+            ),
+        ),
+        _ => Outcome::failed(
+            Reason::Lost,
+            "it left the queue without starting: it was cancelled outside btrun, or its header failed",
+        ),
     };
     let ending = Ending {
         exit_code: trace.ended.map(|end| end.code.into()),

@@ -12,9 +12,29 @@ use super::scheduler::dialect;
 use crate::job::Scheduler;
 
 const PLACEHOLDERS: [&str; 23] = [
-    "job_name", "profile", "queue_name", "scheduler_queue_name", "nodes", "cores", "cores_per_node", "tasks", "tasks_per_node",
-    "cpus_per_task", "memory_mb", "memory_mb_per_node", "memory_mb_per_core", "gpus", "gpus_per_node", "gpu_type", "gpu_memory_mb",
-    "select", "walltime", "account", "qos", "workdir_quoted", "array_directive",
+    "job_name",
+    "profile",
+    "queue_name",
+    "scheduler_queue_name",
+    "nodes",
+    "cores",
+    "cores_per_node",
+    "tasks",
+    "tasks_per_node",
+    "cpus_per_task",
+    "memory_mb",
+    "memory_mb_per_node",
+    "memory_mb_per_core",
+    "gpus",
+    "gpus_per_node",
+    "gpu_type",
+    "gpu_memory_mb",
+    "select",
+    "walltime",
+    "account",
+    "qos",
+    "workdir_quoted",
+    "array_directive",
 ];
 /// Old Torque takes no longer name.
 const SHORT_NAME_CHARS: usize = 15;
@@ -57,7 +77,9 @@ fn pieces(line: &str) -> Result<(Vec<(&str, &str)>, &str)> {
 
 pub fn check_placeholders(line: &str) -> Result<()> {
     match pieces(line)?.0.into_iter().find(|(_, name)| !PLACEHOLDERS.contains(name) && *name != "workdir") {
-        Some((_, name)) => bail!("unknown placeholder {{{{{name}}}}} in \"{line}\"; there are {}, workdir", PLACEHOLDERS.join(", ")),
+        Some((_, name)) => {
+            bail!("unknown placeholder {{{{{name}}}}} in \"{line}\"; there are {}, workdir", PLACEHOLDERS.join(", "))
+        }
         None => Ok(()),
     }
 }
@@ -79,8 +101,10 @@ impl Order {
 
     /// Whether the user's own directives set one of these.
     pub fn has_option(&self, names: &[&str]) -> bool {
-        let directives = self.header_lines.iter().filter_map(|line| line.strip_prefix(dialect(self.scheduler).prefix()));
-        let mut words = directives.chain(self.options.iter().map(String::as_str)).flat_map(|line| line.split([' ', '=']));
+        let directives =
+            self.header_lines.iter().filter_map(|line| line.strip_prefix(dialect(self.scheduler).prefix()));
+        let mut words =
+            directives.chain(self.options.iter().map(String::as_str)).flat_map(|line| line.split([' ', '=']));
         words.any(|word| names.contains(&word))
     }
 
@@ -90,7 +114,10 @@ impl Order {
         let (per_node, nodes) = (u64::from(self.cores_per_node()), u64::from(self.nodes));
         let tasks_per_node = if self.is_mpi { per_node } else { 1 };
         Ok(match name {
-            "job_name" => Some(safe_name(job_name, if self.scheduler == Scheduler::Torque { SHORT_NAME_CHARS } else { NAME_CHARS })),
+            "job_name" => Some(safe_name(
+                job_name,
+                if self.scheduler == Scheduler::Torque { SHORT_NAME_CHARS } else { NAME_CHARS },
+            )),
             "profile" => Some(self.profile.clone()),
             "queue_name" => Some(self.queue_name.clone()),
             "scheduler_queue_name" => Some(self.scheduler_queue_name.clone()),
@@ -117,8 +144,13 @@ impl Order {
             "qos" => self.qos.clone(),
             "workdir_quoted" => Some(quote_on_one_line(workdir)),
             "workdir" => {
-                let plain = workdir.to_str().filter(|path| path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)));
-                Some(plain.context("the folder's name is not safe for {{workdir}}: use {{workdir_quoted}} in the header")?.into())
+                let plain =
+                    workdir.to_str().filter(|path| path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)));
+                Some(
+                    plain
+                        .context("the folder's name is not safe for {{workdir}}: use {{workdir_quoted}} in the header")?
+                        .into(),
+                )
             }
             _ => None,
         })
@@ -128,7 +160,9 @@ impl Order {
     pub fn render(&self, job_name: &str, workdir: &Path, array_size: Option<usize>) -> Result<String> {
         let dialect = dialect(self.scheduler);
         let is_script = self.scheduler != Scheduler::Condor;
-        let array = array_size.filter(|_| is_script).map(|size| format!("{}{}", dialect.prefix(), dialect.array_directive(size)));
+        let array = array_size
+            .filter(|_| is_script)
+            .map(|size| format!("{}{}", dialect.prefix(), dialect.array_directive(size)));
         let (mut lines, mut used) = (Vec::new(), Vec::new());
         for line in self.header_lines.iter().flat_map(|entry| entry.lines()) {
             let (found, rest) = pieces(line)?;
@@ -153,8 +187,15 @@ impl Order {
         // Before the header's first command, after which most schedulers read no directive.
         let is_comment = |line: &String| line.trim().is_empty() || line.trim_start().starts_with('#');
         let end = lines.iter().position(|line| is_script && !is_comment(line)).unwrap_or(lines.len());
-        let own = dialect.directives(self, &|name| !used.iter().any(|used| *used == name || used.strip_suffix("_per_node") == Some(name)))?;
-        let added: Vec<String> = own.iter().chain(&self.options).map(|option| format!("{}{option}", dialect.prefix())).chain(array).collect();
+        let own = dialect.directives(self, &|name| {
+            !used.iter().any(|used| *used == name || used.strip_suffix("_per_node") == Some(name))
+        })?;
+        let added: Vec<String> = own
+            .iter()
+            .chain(&self.options)
+            .map(|option| format!("{}{option}", dialect.prefix()))
+            .chain(array)
+            .collect();
         ensure!(added.iter().all(|line| !line.contains(char::is_control)), "a scheduler option cannot hold a line end");
         lines.splice(end..end, added);
         Ok(lines.join("\n") + "\n")
@@ -163,7 +204,8 @@ impl Order {
 
 /// A name that every scheduler takes.
 fn safe_name(name: &str, longest: usize) -> String {
-    let plain: String = name.chars().map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect();
+    let plain: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect();
     let is_reserved = ["all", "none", "template"].contains(&&*plain.to_ascii_lowercase());
     let lead = if plain.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved { "" } else { "j" };
     lead.chars().chain(plain.chars()).take(longest).collect()

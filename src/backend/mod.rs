@@ -4,11 +4,11 @@
 //! file says how it ended, because schedulers forget. A query that fails is no news.
 
 mod collect;
+pub mod discover;
 mod header;
 mod refresh;
 mod scheduler;
 mod send;
-pub mod discover;
 pub mod shell;
 mod transfer;
 mod wrapper;
@@ -47,7 +47,9 @@ impl Courier {
     pub fn remote_root(&mut self, ssh: &Ssh) -> Result<TextPath> {
         let stated = ssh.remote_dir.as_deref().unwrap_or(DEFAULT_REMOTE_DIR);
         let dir = quote(stated.strip_prefix("~/").unwrap_or(stated));
-        let answer = self.shell(Some(ssh)).ask([b"cd && mkdir -p -- ", &dir[..], b" && cd -- ", &dir, b" && printf %s \"$PWD\""].concat())?;
+        let answer = self
+            .shell(Some(ssh))
+            .ask([b"cd && mkdir -p -- ", &dir[..], b" && cd -- ", &dir, b" && printf %s \"$PWD\""].concat())?;
         let path = answer.success().with_context(|| format!("cannot make {stated} on {}", ssh.host))?;
         Ok(std::path::PathBuf::from(path).into())
     }

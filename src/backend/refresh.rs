@@ -51,9 +51,20 @@ impl Courier {
         let mut groups: Vec<(Route, Vec<Tracked>)> = Vec::new();
         for entry in spool.sent()? {
             let Some(job) = spool.job(&Entry::Sent(entry.clone()))? else { continue };
-            let Some((stored, route)) = job.stored.ok().and_then(|stored| Some((stored.clone(), stored.spec.route?))) else { continue };
-            let tracked = Tracked { is_cancelled: spool.is_cancelled(&entry)?, entry, spec: stored.spec, news: job.news, submitted_at: stored.submitted_at };
-            let is_alike = |other: &Route| (other.scheduler, &other.ssh, &other.remote_root) == (route.scheduler, &route.ssh, &route.remote_root);
+            let Some((stored, route)) = job.stored.ok().and_then(|stored| Some((stored.clone(), stored.spec.route?)))
+            else {
+                continue;
+            };
+            let tracked = Tracked {
+                is_cancelled: spool.is_cancelled(&entry)?,
+                entry,
+                spec: stored.spec,
+                news: job.news,
+                submitted_at: stored.submitted_at,
+            };
+            let is_alike = |other: &Route| {
+                (other.scheduler, &other.ssh, &other.remote_root) == (route.scheduler, &route.ssh, &route.remote_root)
+            };
             match groups.iter_mut().find(|(other, _)| is_alike(other)) {
                 Some((_, jobs)) => jobs.push(tracked),
                 None => groups.push((route, vec![tracked])),
@@ -62,7 +73,9 @@ impl Courier {
         let mut warnings = Vec::new();
         for (route, jobs) in groups {
             let round = Round { spool, shell: self.shell(route.ssh.as_ref()), dialect: dialect(route.scheduler) };
-            let refreshed = round.run(jobs).with_context(|| format!("no news from {} of profile {}", route.scheduler.family(), route.profile));
+            let refreshed = round
+                .run(jobs)
+                .with_context(|| format!("no news from {} of profile {}", route.scheduler.family(), route.profile));
             warnings.extend(refreshed.err().map(|error| format!("{error:#}")));
         }
         Ok(warnings)
@@ -88,9 +101,11 @@ impl Round<'_> {
     /// Returns the jobs that are gone without a word, unless this is the second look.
     fn look(&self, jobs: Vec<Tracked>, is_second: bool) -> Result<Vec<Tracked>> {
         let listed = self.query(&jobs)?;
-        let by_id: HashMap<(&str, Option<usize>), &Listed> = listed.iter().map(|job| ((&*job.submission, job.index), job)).collect();
+        let by_id: HashMap<(&str, Option<usize>), &Listed> =
+            listed.iter().map(|job| ((&*job.submission, job.index), job)).collect();
         // Reversed, so that the first of a tag wins.
-        let by_tag: HashMap<&str, &str> = listed.iter().rev().filter_map(|job| Some((job.tag.as_deref()?, &*job.submission))).collect();
+        let by_tag: HashMap<&str, &str> =
+            listed.iter().rev().filter_map(|job| Some((job.tag.as_deref()?, &*job.submission))).collect();
         let traces = transfer::traces(self.shell, &jobs.iter().map(|job| (job.id(), &job.spec)).collect::<Vec<_>>())?;
 
         let (mut missing, mut over, mut to_cancel) = (Vec::new(), Vec::new(), Vec::new());
@@ -100,11 +115,18 @@ impl Round<'_> {
                 continue;
             };
             let submission = known.submission.as_deref().or(by_tag.get(&*known.tag).copied());
-            let line = submission.and_then(|id| [known.index, None, Some(0)].into_iter().take(if known.index.is_some() { 2 } else { 3 }).find_map(|index| by_id.get(&(id, index))));
+            let line = submission.and_then(|id| {
+                [known.index, None, Some(0)]
+                    .into_iter()
+                    .take(if known.index.is_some() { 2 } else { 3 })
+                    .find_map(|index| by_id.get(&(id, index)))
+            });
             // A line for a whole array says nothing of a task that has ended.
-            let line = line.copied().filter(|line| line.index == known.index || known.index.is_none() || trace.ended.is_none());
+            let line = line
+                .copied()
+                .filter(|line| line.index == known.index || known.index.is_none() || trace.ended.is_none());
             let is_cancelled_outside = !job.is_cancelled && line.is_some_and(|line| line.phase == Phase::Cancelled);
-let news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
+            let news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
             if news != known {
                 self.spool.note_news(&job.entry, &news)?;
             }
@@ -115,10 +137,15 @@ let news = News { is_cancelled_outside, ..self.updated(&known, submission, line,
             job.news = Some(news);
             match line.map(|line| line.phase) {
                 Some(Phase::Queued | Phase::Held | Phase::Running) => {}
-                None | Some(Phase::Ended) if trace.ended.is_some() => over.push((job, Fate::Phase(Phase::Ended), trace)),
+                None | Some(Phase::Ended) if trace.ended.is_some() => {
+                    over.push((job, Fate::Phase(Phase::Ended), trace))
+                }
                 // In doubt, and not seen to start.
                 None if !is_found && trace.started.is_none() => {
-                    over.extend((job.is_cancelled || is_overdue && self.sender_is_gone(&job)).then(|| (job, never_sent(), trace)));
+                    over.extend(
+                        (job.is_cancelled || is_overdue && self.sender_is_gone(&job))
+                            .then(|| (job, never_sent(), trace)),
+                    );
                 }
                 None | Some(Phase::Ended) if !is_second && !job.is_cancelled => missing.push(job),
                 phase => over.push((job, Fate::Phase(phase.unwrap_or(Phase::Ended)), trace)),
@@ -134,7 +161,8 @@ let news = News { is_cancelled_outside, ..self.updated(&known, submission, line,
     }
 
     fn query(&self, jobs: &[Tracked]) -> Result<Vec<Listed>> {
-        let known: Option<BTreeSet<&str>> = jobs.iter().filter_map(|job| job.news.as_ref()).map(|news| news.submission.as_deref()).collect();
+        let known: Option<BTreeSet<&str>> =
+            jobs.iter().filter_map(|job| job.news.as_ref()).map(|news| news.submission.as_deref()).collect();
         self.dialect.parse_query(&self.shell.ask(self.dialect.query(&Vec::from_iter(known.unwrap_or_default())))?)
     }
 
@@ -145,7 +173,9 @@ let news = News { is_cancelled_outside, ..self.updated(&known, submission, line,
             native_state: line.map(|line| line.state.clone()),
             is_held: line.is_some_and(|line| line.phase == Phase::Held),
             remark: line.filter(|line| line.phase != Phase::Running).and_then(|line| line.remark.clone()),
-            started: trace.started.clone().filter(|_| line.is_none_or(|line| line.index != known.index || !matches!(line.phase, Phase::Queued | Phase::Held))),
+            started: trace.started.clone().filter(|_| {
+                line.is_none_or(|line| line.index != known.index || !matches!(line.phase, Phase::Queued | Phase::Held))
+            }),
             ..known.clone()
         }
     }

@@ -19,7 +19,8 @@ use crate::spool::{Entry, News, Spool, Waiting};
 
 const SEARCH_PAUSE: Duration = Duration::from_secs(1);
 /// Signs, in lower case, that the request may have got through.
-const DOUBTS: [&str; 7] = ["timed out", "timeout", "zero bytes", "connection reset", "failed receiving", "end of file", "communication"];
+const DOUBTS: [&str; 7] =
+    ["timed out", "timeout", "zero bytes", "connection reset", "failed receiving", "end of file", "communication"];
 /// Signs that fewer jobs at once would be taken.
 const CAPS: [&str; 8] = ["array", "maxsubmit", "limit", "exceed", "too many", "maximum", "are allowed", "temporarily"];
 
@@ -50,7 +51,13 @@ struct Sender<'a> {
 }
 
 impl Courier {
-    pub fn send(&mut self, spool: &Spool, jobs: &[Outgoing], launch: &Launch, clean_env: bool) -> Result<HashMap<JobId, Delivery>> {
+    pub fn send(
+        &mut self,
+        spool: &Spool,
+        jobs: &[Outgoing],
+        launch: &Launch,
+        clean_env: bool,
+    ) -> Result<HashMap<JobId, Delivery>> {
         let entries = spool.locate(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
         let (mut groups, mut places) = (Vec::<Vec<&Outgoing>>::new(), HashMap::new());
         for job in jobs {
@@ -61,7 +68,12 @@ impl Courier {
         let mut deliveries = HashMap::new();
         for group in groups {
             let shell = self.shell(group[0].job.spec.route.as_ref().and_then(|route| route.ssh.as_ref()));
-            let sender = Sender { spool, shell, entries: &entries, environment: if clean_env { Environment::Clean } else { Environment::Inherited } };
+            let sender = Sender {
+                spool,
+                shell,
+                entries: &entries,
+                environment: if clean_env { Environment::Clean } else { Environment::Inherited },
+            };
             let results = sender.send_group(&group, launch);
             let refused = group.iter().zip(&results).filter(|(_, delivery)| matches!(delivery, Delivery::Refused(_)));
             let refused: Vec<(JobId, &Spec)> = refused.map(|(job, _)| (job.id, &job.job.spec)).collect();
@@ -90,7 +102,8 @@ impl Sender<'_> {
             let taken = part.len();
             match self.send_array(part) {
                 Ok(deliveries) => {
-                    stop = matches!(deliveries[0], Delivery::InDoubt(_)).then(|| "it was not sent, since the scheduler does not answer".into());
+                    stop = matches!(deliveries[0], Delivery::InDoubt(_))
+                        .then(|| "it was not sent, since the scheduler does not answer".into());
                     results.extend(deliveries);
                     rest.drain(..taken);
                 }
@@ -116,17 +129,25 @@ impl Sender<'_> {
             submission: None,
             native_state: None,
             is_held: false,
-is_cancelled_outside: false,
+            is_cancelled_outside: false,
             remark: None,
             started: None,
         };
-        let noted: Option<Vec<(&Waiting, News)>> = jobs.iter().enumerate().map(|(index, job)| Some((self.entry(job.id)?, news(index)))).collect();
+        let noted: Option<Vec<(&Waiting, News)>> =
+            jobs.iter().enumerate().map(|(index, job)| Some((self.entry(job.id)?, news(index)))).collect();
         let noted = noted.ok_or("a job of this submit was cancelled meanwhile")?;
         self.spool.note_sending(&noted).map_err(|error| error.to_string())?;
 
-        let command = [dialect.submit(order, &tag, self.environment).as_bytes(), b" <<<", &quote(script.trim_end())].concat();
+        let command =
+            [dialect.submit(order, &tag, self.environment).as_bytes(), b" <<<", &quote(script.trim_end())].concat();
         let submission = match self.shell.ask(command) {
-            Ok(answer) => match answer.out.lines().rev().find_map(|line| dialect.submission_in(line.trim())).filter(|_| answer.code == 0) {
+            Ok(answer) => match answer
+                .out
+                .lines()
+                .rev()
+                .find_map(|line| dialect.submission_in(line.trim()))
+                .filter(|_| answer.code == 0)
+            {
                 Some(submission) => Ok(submission),
                 None if is_refusal(&answer) => return Err(answer.complaint()),
                 None => Err(answer.complaint()),
@@ -138,7 +159,10 @@ is_cancelled_outside: false,
             Ok(submission) => {
                 let native_id = dialect.native_id(submission, news.index);
                 // If this fails, the next query finds the job by its tag.
-                let _ = self.spool.note_news(entry, &News { native_id: Some(native_id.clone()), submission: Some(submission.clone()), ..news });
+                let _ = self.spool.note_news(
+                    entry,
+                    &News { native_id: Some(native_id.clone()), submission: Some(submission.clone()), ..news },
+                );
                 Delivery::Accepted(native_id)
             }
             Err(doubt) => Delivery::InDoubt(doubt.clone()),
@@ -149,7 +173,8 @@ is_cancelled_outside: false,
     fn search(&self, dialect: &dyn Dialect, tag: &str) -> Option<String> {
         let deadline = Instant::now() + command_limit() / 2;
         loop {
-            let listed = self.shell.ask(dialect.query(&[])).and_then(|answer| dialect.parse_query(&answer)).unwrap_or_default();
+            let listed =
+                self.shell.ask(dialect.query(&[])).and_then(|answer| dialect.parse_query(&answer)).unwrap_or_default();
             let found = listed.into_iter().find(|job| job.tag.as_deref() == Some(tag)).map(|job| job.submission);
             if found.is_some() || Instant::now() > deadline {
                 return found;
@@ -162,5 +187,6 @@ is_cancelled_outside: false,
 fn is_refusal(answer: &Answer) -> bool {
     let said = format!("{}{}", answer.err, answer.out).to_lowercase();
     // At its cap Slurm says so and tries on, until the time limit ends it.
-    said.contains("temporarily unable to accept") || !matches!(answer.code, 0 | 124 | 129..=143) && !DOUBTS.iter().any(|sign| said.contains(sign))
+    said.contains("temporarily unable to accept")
+        || !matches!(answer.code, 0 | 124 | 129..=143) && !DOUBTS.iter().any(|sign| said.contains(sign))
 }

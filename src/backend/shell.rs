@@ -47,7 +47,9 @@ impl Answer {
         let said = [&self.err, &self.out].into_iter().find(|text| !text.trim().is_empty());
         match said {
             _ if self.code == 124 && self.err.trim().is_empty() => "no answer in time".into(),
-            Some(text) => text.lines().map(str::trim).filter(|line| !line.is_empty()).take(4).collect::<Vec<_>>().join("; "),
+            Some(text) => {
+                text.lines().map(str::trim).filter(|line| !line.is_empty()).take(4).collect::<Vec<_>>().join("; ")
+            }
             None => format!("exit code {}", self.code),
         }
     }
@@ -61,8 +63,10 @@ pub fn command_limit() -> Duration {
 impl Shell {
     pub fn new(ssh: Option<&Ssh>) -> Self {
         let shares_already = |ssh: &Ssh| {
-            let settings = output_within(Command::new("ssh").args(&ssh.options).args(["-G", "--", &ssh.host]), CONNECT_LIMIT);
-            let settings = settings.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+            let settings =
+                output_within(Command::new("ssh").args(&ssh.options).args(["-G", "--", &ssh.host]), CONNECT_LIMIT);
+            let settings =
+                settings.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
             settings.lines().any(|line| line.starts_with("controlpath ") && line != "controlpath none")
         };
         // In /tmp, because a socket's path has to be short.
@@ -108,9 +112,18 @@ impl Shell {
         // In braces, so that a script which is cut short on its way does not run at all.
         let mut script = format!("{{\n{setup}\nexport LC_MESSAGES=C\n").into_bytes();
         for piece in pieces {
-            let start = format!("printf '\\n{mark}\\n'; {{ said=$(timeout -k 2 {} bash 2>&1 >&3 3>&- <<<", limit.as_secs());
-            let end = format!("); code=$?; }} 3>&1\nprintf '\\n{mark}\\n%s\\n{mark}\\n%s\\n{mark}\\n' \"$said\" $code\n");
-            script.extend([start.as_bytes(), &quote(OsStr::from_bytes(&[b"{\n", *piece, b"\n} </dev/null"].concat())), end.as_bytes()].concat());
+            let start =
+                format!("printf '\\n{mark}\\n'; {{ said=$(timeout -k 2 {} bash 2>&1 >&3 3>&- <<<", limit.as_secs());
+            let end =
+                format!("); code=$?; }} 3>&1\nprintf '\\n{mark}\\n%s\\n{mark}\\n%s\\n{mark}\\n' \"$said\" $code\n");
+            script.extend(
+                [
+                    start.as_bytes(),
+                    &quote(OsStr::from_bytes(&[b"{\n", *piece, b"\n} </dev/null"].concat())),
+                    end.as_bytes(),
+                ]
+                .concat(),
+            );
         }
         script.extend(b"} </dev/null\n");
         let mut input = tempfile::tempfile().context("cannot make a temporary file")?;
@@ -118,13 +131,19 @@ impl Shell {
 
         let whole_limit = (limit + Duration::from_secs(3)) * pieces.len() as u32 + CONNECT_LIMIT;
         let place = self.ssh.as_ref().map_or("bash".into(), |ssh| format!("ssh {}", ssh.host));
-        let output = run_within(self.command(b"bash -s").stdin(input).stdout(Stdio::piped()), whole_limit).with_context(|| place.clone())?;
+        let output = run_within(self.command(b"bash -s").stdin(input).stdout(Stdio::piped()), whole_limit)
+            .with_context(|| place.clone())?;
         let text = String::from_utf8_lossy(&output.stdout);
         let fields: Vec<&str> = text.split(&format!("\n{mark}\n")).collect();
-        let answer = |fields: &[&str; 4]| Some(Answer { out: fields[1].into(), err: fields[2].into(), code: fields[3].parse().ok()? });
+        let answer = |fields: &[&str; 4]| {
+            Some(Answer { out: fields[1].into(), err: fields[2].into(), code: fields[3].parse().ok()? })
+        };
         match fields.as_chunks().0.iter().map(answer).collect::<Option<Vec<_>>>() {
             Some(answers) if answers.len() == pieces.len() => Ok(answers),
-            _ => bail!("{place}: {}", String::from_utf8_lossy(&output.stderr).trim().lines().last().unwrap_or("the connection was lost")),
+            _ => bail!(
+                "{place}: {}",
+                String::from_utf8_lossy(&output.stderr).trim().lines().last().unwrap_or("the connection was lost")
+            ),
         }
     }
 }
@@ -134,7 +153,9 @@ const LOGIN_PATH: &str = "{ type sbatch || type qsub || type condor_submit || . 
 
 impl Drop for Shell {
     fn drop(&mut self) {
-        if let Some((ssh, _)) = self.ssh.as_ref().zip(self.socket_dir.as_ref()).filter(|(_, dir)| dir.path().join("s").exists()) {
+        if let Some((ssh, _)) =
+            self.ssh.as_ref().zip(self.socket_dir.as_ref()).filter(|(_, dir)| dir.path().join("s").exists())
+        {
             let _ = output_within(self.ssh_command(ssh).args(["-O", "exit", "--", &ssh.host]), CONNECT_LIMIT);
         }
     }
@@ -147,6 +168,12 @@ mod tests {
     #[test]
     fn each_piece_gets_its_own_answer() {
         let answers = Shell::new(None).ask_all(&[b"printf \"it's\"; cat", b"echo no >&2; exit 255"]).unwrap();
-        assert_eq!(answers, [Answer { code: 0, out: "it's".into(), err: "".into() }, Answer { code: 255, out: "".into(), err: "no".into() }]);
+        assert_eq!(
+            answers,
+            [
+                Answer { code: 0, out: "it's".into(), err: "".into() },
+                Answer { code: 255, out: "".into(), err: "no".into() }
+            ]
+        );
     }
 }

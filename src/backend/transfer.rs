@@ -29,7 +29,8 @@ fn remote_root(spec: &Spec) -> Option<&Path> {
 
 /// All jobs have the same route.
 pub fn stage(shell: &Shell, jobs: &[&Outgoing], launch: &Launch) -> Result<()> {
-    let own_files = |job: &Outgoing| [("btq", job.job.script.clone()), ("sh", wrapper::wrapper(job.id, &job.job, launch))];
+    let own_files =
+        |job: &Outgoing| [("btq", job.job.script.clone()), ("sh", wrapper::wrapper(job.id, &job.job, launch))];
     let Some(root) = jobs.first().and_then(|job| remote_root(&job.job.spec)) else {
         for (job, (suffix, bytes)) in jobs.iter().flat_map(|job| own_files(job).map(|file| (job, file))) {
             let path = job.job.spec.workdir.join(file_name(job.id, suffix));
@@ -77,14 +78,20 @@ pub fn traces(shell: &Shell, jobs: &[(JobId, &Spec)]) -> Result<Vec<Trace>> {
     if jobs.first().is_none_or(|(_, spec)| remote_root(spec).is_none()) {
         return jobs.iter().map(|(id, spec)| local_trace(*id, spec)).collect();
     }
-    let stems: String = jobs.iter().map(|(id, spec)| quote_on_one_line(&run_dir(*id, spec).join(file_name(*id, ""))) + " ").collect();
+    let stems: String =
+        jobs.iter().map(|(id, spec)| quote_on_one_line(&run_dir(*id, spec).join(file_name(*id, ""))) + " ").collect();
     // Opening the folder drops an NFS client's cached belief that a file is absent.
     let answer = shell.ask(format!(
         "for stem in {stems}; do claim= status=\n\
          {{ : <\"${{stem%/*}}\"; read -r claim <\"${{stem}}claim\"; read -r status <\"${{stem}}status\"; }} 2>/dev/null\n\
          echo \"$claim|$status\"; done"
     ))?;
-    let traces: Vec<Trace> = answer.success()?.lines().filter_map(|line| line.split_once('|')).map(|(claim, status)| Trace::parse(claim, status)).collect();
+    let traces: Vec<Trace> = answer
+        .success()?
+        .lines()
+        .filter_map(|line| line.split_once('|'))
+        .map(|(claim, status)| Trace::parse(claim, status))
+        .collect();
     ensure!(traces.len() == jobs.len(), "the jobs' status files cannot be read");
     Ok(traces)
 }
@@ -95,7 +102,10 @@ fn local_trace(id: JobId, spec: &Spec) -> Result<Trace> {
         let path = spec.workdir.join(file_name(id, suffix));
         match fs::read(&path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
-            bytes => anyhow::Ok(String::from_utf8_lossy(&bytes.with_context(|| format!("cannot read {}", path.display()))?).into_owned()),
+            bytes => anyhow::Ok(
+                String::from_utf8_lossy(&bytes.with_context(|| format!("cannot read {}", path.display()))?)
+                    .into_owned(),
+            ),
         }
     };
     Ok(Trace::parse(&read("claim")?, &read("status")?))
@@ -115,7 +125,8 @@ pub fn fetch(shell: &Shell, id: JobId, spec: &Spec) -> Result<()> {
         quote_on_one_line(&run_dir(id, spec)),
         file_name(id, "sh")
     );
-    let output = run_within(shell.command(pack.as_bytes()).stdin(Stdio::null()).stdout(received.try_clone()?), TRANSFER_LIMIT)?;
+    let output =
+        run_within(shell.command(pack.as_bytes()).stdin(Stdio::null()).stdout(received.try_clone()?), TRANSFER_LIMIT)?;
     ensure!(output.status.success(), "{}: {}", here(), last_words(&output.stderr));
     received.rewind()?;
     let mut stream = BufReader::new(received);
@@ -133,7 +144,10 @@ fn unpack(stream: impl io::Read, id: JobId, spec: &Spec) -> Result<()> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path: PathBuf = spec.workdir.join(entry.path()?).components().collect();
-        let is_below = entry.path()?.components().all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir));
+        let is_below = entry
+            .path()?
+            .components()
+            .all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir));
         if !is_below || !entry.header().entry_type().is_file() || task.is_some_and(|task| *task.input == path) {
             continue;
         }

@@ -54,10 +54,15 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
     let may_restart = if spec.requeue { r#"[[ ${tag-} == "$1" ]]"# } else { "false" };
     line(&[b"claim=", &own("claim"), b" status=", &own("status")]);
     line(&[format!("umask {:03o}", launch.umask).as_bytes()]);
-    line(&[br#"(set -C; echo "$1" >"$claim") 2>/dev/null || { read -r tag _ <"$claim"; "#, may_restart.as_bytes(), b" || exit 1; }"]);
+    line(&[
+        br#"(set -C; echo "$1" >"$claim") 2>/dev/null || { read -r tag _ <"$claim"; "#,
+        may_restart.as_bytes(),
+        b" || exit 1; }",
+    ]);
     line(&[br#"rm -f "$status"; echo "$1 $(date +%s) $(uname -n)" >"$claim""#]);
     line(&[b"cd ", &quote(&dir), b" || exit 97"]);
-    line(&[format!("{}export BTRUN_JOB_ID={id} BTRUN_ATTEMPT=1 {}=$PWD", exports(spec), TaskInfo::FOLDER_VARIABLE).as_bytes()]);
+    line(&[format!("{}export BTRUN_JOB_ID={id} BTRUN_ATTEMPT=1 {}=$PWD", exports(spec), TaskInfo::FOLDER_VARIABLE)
+        .as_bytes()]);
 
     let output = spec.task.as_ref().and_then(|task| Some(quote(dir.join(task.output.file_name()?))));
     if let Some(output) = &output {
@@ -69,9 +74,16 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
     let [out, err] = named;
     let (out, err) = (out.unwrap_or(own("out")), err.unwrap_or(own("err")));
 
-    let stated = launch.stated.iter().map(|(name, value)| [name.as_os_str(), "=".as_ref(), value].into_iter().collect::<OsString>());
+    let stated = launch
+        .stated
+        .iter()
+        .map(|(name, value)| [name.as_os_str(), "=".as_ref(), value].into_iter().collect::<OsString>());
     let interpreter = script::interpreter(&job.script).unwrap_or_else(|| vec!["bash".into()]);
-    let words: Vec<OsString> = stated.chain(interpreter).chain([dir.join(file_name(id, "btq")).into()]).chain(launch.args.iter().cloned()).collect();
+    let words: Vec<OsString> = stated
+        .chain(interpreter)
+        .chain([dir.join(file_name(id, "btq")).into()])
+        .chain(launch.args.iter().cloned())
+        .collect();
     line(&[b"termed=0; trap termed=1 TERM"]);
     line(&[b"env -- ", &join(&words), b" </dev/null >>", &out, b" 2>>", &err, b"; code=$?"]);
     line(&[b"sync -- ", &out, b" ", &err, b" ", &output.unwrap_or_default(), b" 2>/dev/null"]);
@@ -96,7 +108,11 @@ pub fn submission(order: &Order, tag: &str, jobs: &[(JobId, &Spec)]) -> Result<S
             listed(octal_escaped)
         ),
         [only] => format!("exec bash {} {tag}\n", quote_on_one_line(only)),
-        _ => format!("btrun_jobs=(\n{})\nexec bash \"${{btrun_jobs[{}]}}\" {tag}\n", listed(quote_on_one_line), dialect.array_place()),
+        _ => format!(
+            "btrun_jobs=(\n{})\nexec bash \"${{btrun_jobs[{}]}}\" {tag}\n",
+            listed(quote_on_one_line),
+            dialect.array_place()
+        ),
     };
     Ok(text)
 }
@@ -133,7 +149,9 @@ impl Trace {
             _ => None,
         };
         let ended = match status.split_whitespace().collect::<Vec<_>>()[..] {
-            [code, at, termed] => code.parse().ok().zip(time(at)).map(|(code, at)| End { code, at, was_termed: termed == "1" }),
+            [code, at, termed] => {
+                code.parse().ok().zip(time(at)).map(|(code, at)| End { code, at, was_termed: termed == "1" })
+            }
             _ => None,
         };
         Self { started, ended }

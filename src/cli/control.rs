@@ -31,10 +31,10 @@ impl Control {
     }
 
     pub fn demand(&self, demand: Demand) -> Demand {
- Demand { walltime: self.time, priority: self.priority.unwrap_or(0), ..demand }
-}
+        Demand { walltime: self.time, priority: self.priority.unwrap_or(0), ..demand }
+    }
 
-pub fn apply(&self, spec: Spec) -> Spec {
+    pub fn apply(&self, spec: Spec) -> Spec {
         Spec {
             time_limit_ms: self.time.map(|limit| limit.as_millis() as u64),
             priority: self.priority.unwrap_or(0),

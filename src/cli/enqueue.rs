@@ -20,7 +20,11 @@ pub fn own_launch() -> Launch {
 
 /// Other hosts of a network spool cannot see a folder on this host's own disk.
 pub fn pin_if_local(spool: &Spool, spec: &mut Spec) {
-    if spec.host.is_none() && spec.route.is_none() && spool.is_on_network() && os::network_file_system(&spec.workdir).is_none() {
+    if spec.host.is_none()
+        && spec.route.is_none()
+        && spool.is_on_network()
+        && os::network_file_system(&spec.workdir).is_none()
+    {
         spec.host = Some(spool.me().host.to_string());
     }
 }

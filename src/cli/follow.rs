@@ -26,12 +26,16 @@ pub fn files_of(job: &Job, attempt: &Attempt, stream: Stream) -> Vec<PathBuf> {
     let at_scheduler = job.spec().filter(|spec| spec.route.is_some() && !job.entry.is_finished());
     let logs = at_scheduler.map_or_else(|| job.log_paths(attempt), |spec| live_logs(job.entry.id(), spec));
     let own = named.unwrap_or_else(|| logs[index].clone());
-    let runs_here = at_scheduler.is_some_and(|spec| spec.route.as_ref().is_some_and(|route| route.remote_root.is_none()));
+    let runs_here =
+        at_scheduler.is_some_and(|spec| spec.route.as_ref().is_some_and(|route| route.remote_root.is_none()));
     let task = job.spec().and_then(|spec| spec.task.as_ref()).filter(|_| stream == Stream::Out);
     // Until the script has started, the file may still be an earlier run's.
     [own]
         .into_iter()
-        .chain(task.filter(|_| runs_here || attempt.pid.is_some() || job.entry.is_finished()).map(|task| task.output.to_path_buf()))
+        .chain(
+            task.filter(|_| runs_here || attempt.pid.is_some() || job.entry.is_finished())
+                .map(|task| task.output.to_path_buf()),
+        )
         .collect()
 }
 

@@ -102,10 +102,20 @@ impl TargetArgs {
     }
 
     pub fn targets<'a>(&self, config: &'a Config, courier: &mut Courier) -> Result<Targets<'a>> {
-        let letters = [(self.local, Backend::Local), (self.slurm, Backend::Slurm), (self.sge, Backend::Sge), (self.pbs, Backend::Pbs)];
+        let letters = [
+            (self.local, Backend::Local),
+            (self.slurm, Backend::Slurm),
+            (self.sge, Backend::Sge),
+            (self.pbs, Backend::Pbs),
+        ];
         let listed = self.profiles.iter().flat_map(|list| list.split([',', ';', ' '])).filter(|name| !name.is_empty());
         let filter = Filter {
-            backend: letters.iter().find(|(is_given, _)| *is_given).map(|(_, backend)| *backend).or(self.backend).unwrap_or_default(),
+            backend: letters
+                .iter()
+                .find(|(is_given, _)| *is_given)
+                .map(|(_, backend)| *backend)
+                .or(self.backend)
+                .unwrap_or_default(),
             profiles: listed.map(String::from).chain(self.profile.clone()).collect(),
             queue: self.queue.clone(),
             auto_target: self.auto_target.then_some(true).or(self.no_auto_target.then_some(false)),
@@ -143,9 +153,12 @@ pub struct Router {
 
 impl Router {
     pub fn route(&mut self, courier: &mut Courier, spool: &Spool, config: &Config, order: &Order) -> Result<Route> {
-let profile = config.profiles.iter().find(|profile| profile.name == order.profile).context("no such profile")?;
+        let profile =
+            config.profiles.iter().find(|profile| profile.name == order.profile).context("no such profile")?;
         let ssh = profile.file.ssh.clone();
-        if let Some(ssh) = ssh.as_ref().filter(|ssh| !ssh.shared_filesystem && !self.remote_roots.contains_key(&profile.name)) {
+        if let Some(ssh) =
+            ssh.as_ref().filter(|ssh| !ssh.shared_filesystem && !self.remote_roots.contains_key(&profile.name))
+        {
             self.remote_roots.insert(profile.name.clone(), courier.remote_root(ssh)?);
         }
         let remote_root = self.remote_roots.get(&profile.name).cloned();

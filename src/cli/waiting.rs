@@ -34,15 +34,15 @@ pub struct Vigil<'a> {
     pub tracker: Tracker<'a>,
     spool: &'a Spool,
     warned: bool,
-courier: Courier,
-began: Instant,
-next_query: Instant,
+    courier: Courier,
+    began: Instant,
+    next_query: Instant,
 }
 
 impl<'a> Vigil<'a> {
     pub fn new(spool: &'a Spool, ids: impl IntoIterator<Item = JobId>) -> Self {
         let began = Instant::now();
-Self { tracker: spool.track(ids), spool, warned: false, courier: Courier::default(), began, next_query: began }
+        Self { tracker: spool.track(ids), spool, warned: false, courier: Courier::default(), began, next_query: began }
     }
 
     pub fn is_over(&self) -> bool {
@@ -52,7 +52,11 @@ Self { tracker: spool.track(ids), spool, warned: false, courier: Courier::defaul
     pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
         anyhow::ensure!(!self.spool.is_deleted(), "the spool {} was removed", self.spool.root().display());
         if Instant::now() >= self.next_query {
-            if self.spool.sent().is_ok_and(|sent| sent.iter().any(|job| self.tracker.pending().contains(&job.ticket.id))) {
+            if self
+                .spool
+                .sent()
+                .is_ok_and(|sent| sent.iter().any(|job| self.tracker.pending().contains(&job.ticket.id)))
+            {
                 super::target::refresh(&mut self.courier, self.spool);
             }
             self.next_query = Instant::now() + (self.began.elapsed() / 10).clamp(MIN_QUERY_PAUSE, MAX_QUERY_PAUSE);

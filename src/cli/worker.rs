@@ -33,9 +33,9 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_lease)]
     lease: Option<Duration>,
     /// Run although the profile turns local execution off on this host
-#[arg(short = 'L', long)]
-local: bool,
-/// Run in the background
+    #[arg(short = 'L', long)]
+    local: bool,
+    /// Run in the background
     #[arg(long)]
     detach: bool,
     /// Exit once nothing runs on this host and nothing waiting could start on it
@@ -54,8 +54,18 @@ local: bool,
 impl Args {
     /// The flags that were given, for a service. What was left out is detected anew at each boot.
     fn restated(&self) -> Vec<String> {
-        let Self { local, cores, memory, runner, lease, until_empty, idle_exit, detach: _, install_service: _, spool: _ } =
-            self;
+        let Self {
+            local,
+            cores,
+            memory,
+            runner,
+            lease,
+            until_empty,
+            idle_exit,
+            detach: _,
+            install_service: _,
+            spool: _,
+        } = self;
         let RunnerArgs { gpus, gpu_ids, poll } = runner;
         let seconds = |duration: &Option<Duration>| duration.map(|duration| duration.as_secs_f64().to_string());
         let valued = [
@@ -132,7 +142,10 @@ impl RunnerArgs {
 pub fn require_local_execution(config: &Config) -> Result<()> {
     match config.local_for(&Actor::current()?.host) {
         Some((profile, local)) if !local.enabled => {
-            anyhow::bail!("profile {profile} turns local execution off on this {}; -L starts a worker all the same", local.role)
+            anyhow::bail!(
+                "profile {profile} turns local execution off on this {}; -L starts a worker all the same",
+                local.role
+            )
         }
         _ => Ok(()),
     }

@@ -54,7 +54,7 @@ pub enum Reason {
     Exit,
     Signal,
     Timeout,
-OutOfMemory,
+    OutOfMemory,
     Output,
     Unconverged,
     Lost,

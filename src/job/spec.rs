@@ -42,9 +42,9 @@ pub struct Spec {
     pub streams: Streams,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskInfo>,
-/// For a job that a scheduler runs.
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub route: Option<Route>,
+    /// For a job that a scheduler runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
 }
 
 impl Spec {
@@ -62,7 +62,7 @@ impl Spec {
             host: None,
             streams: Streams::default(),
             task: None,
-route: None,
+            route: None,
         }
     }
 }
@@ -132,8 +132,8 @@ pub struct TaskInfo {
 
 impl TaskInfo {
     pub const RESCUE_VARIABLE: &str = "BTRUN_RESCUE";
-/// Replaces the input's folder, on a host that has it elsewhere.
-pub const FOLDER_VARIABLE: &str = "BTRUN_WORKDIR";
+    /// Replaces the input's folder, on a host that has it elsewhere.
+    pub const FOLDER_VARIABLE: &str = "BTRUN_WORKDIR";
 }
 
 /// `job.json`: the specification and what the spool added when it accepted the job.

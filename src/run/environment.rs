@@ -23,7 +23,10 @@ pub const MPI_BINDING: [&str; 2] = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_
 
 fn is_left_behind(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b"SSH_")
-        || OF_THE_HOST.iter().chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD", TaskInfo::FOLDER_VARIABLE]).any(|n| name == *n)
+        || OF_THE_HOST
+            .iter()
+            .chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD", TaskInfo::FOLDER_VARIABLE])
+            .any(|n| name == *n)
 }
 
 /// `of_host` looks a variable up in the worker's own environment.

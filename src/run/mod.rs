@@ -19,10 +19,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 pub use ending::judged;
 pub use environment::{MPI_BINDING, THREAD_COUNTS};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 pub use outputs::{keep_aside, sync_file};
 pub use protocol::{Assignment, Reply, SUPERVISE_FLAG};
 use tenure::Keeper;

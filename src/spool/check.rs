@@ -60,7 +60,7 @@ impl Spool {
         }
         self.check_jobs(&self.cur_dir(), |name| Claim::parse(name).map(Entry::Claimed), &mut found)?;
         self.check_area(Area::Sent, &mut found)?;
-self.check_area(Area::New, &mut found)?;
+        self.check_area(Area::New, &mut found)?;
         Ok((found.problems, found.seen.len()))
     }
 
@@ -136,9 +136,9 @@ self.check_area(Area::New, &mut found)?;
                 let remedy = match unfinished {
                     Entry::Waiting(waiting) => Remedy::Fail(waiting.clone()),
                     // Without its specification nobody can ask its scheduler about it.
-Entry::Sent(sent) if self.load_spec(dir, entry.id()).is_err() => Remedy::Fail(sent.clone()),
-_ => Remedy::AwaitEnd,
- };
+                    Entry::Sent(sent) if self.load_spec(dir, entry.id()).is_err() => Remedy::Fail(sent.clone()),
+                    _ => Remedy::AwaitEnd,
+                };
                 return Ok(self.load(dir, entry.id()).err().map(|error| (describe_damage(&error), remedy)));
             }
         };

@@ -97,7 +97,8 @@ impl Spool {
     pub(super) fn move_to(&self, from: &Path, to: &Path) -> Result<bool> {
         let Err(error) = self.disk.rename(from, to) else { return Ok(true) };
         // NFS calls a name stale if another client has just removed its directory.
-let missing = error.kind() == ErrorKind::NotFound || error.kind() == ErrorKind::StaleNetworkFileHandle && !self.exists(from)?;
+        let missing = error.kind() == ErrorKind::NotFound
+            || error.kind() == ErrorKind::StaleNetworkFileHandle && !self.exists(from)?;
         if (self.network || !missing) && self.exists(to)? {
             return Ok(true);
         }

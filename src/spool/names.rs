@@ -91,9 +91,9 @@ pub enum Purpose {
     /// To settle what the lost attempt with this token left.
     Recover { lost: Token },
     /// To cancel it before it starts.
-Cancel,
-/// To record how a scheduler's job ended.
-Collect,
+    Cancel,
+    /// To record how a scheduler's job ended.
+    Collect,
 }
 
 /// `cur/ID,HOST,TOKEN,PURPOSE,PROCESS,ORDER,TAGS`
@@ -117,7 +117,7 @@ impl fmt::Display for Claim {
             Purpose::Run { gpu_ids } => write!(f, "run.{:x}", gpu_ids.0)?,
             Purpose::Recover { lost } => write!(f, "recover.{lost}")?,
             Purpose::Cancel => f.write_str("cancel")?,
-Purpose::Collect => f.write_str("collect")?,
+            Purpose::Collect => f.write_str("collect")?,
         }
         write!(f, ",{},{:014x},l{}", self.owner.process, self.ticket.order, self.lease.as_secs())?;
         self.ticket.write_tags(f)?;
@@ -132,7 +132,7 @@ impl Claim {
             Some(("run", mask)) => Purpose::Run { gpu_ids: GpuSet(u64::from_str_radix(mask, 16).ok()?) },
             Some(("recover", lost)) => Purpose::Recover { lost: lost.parse().ok()? },
             _ if purpose == "collect" => Purpose::Collect,
-_ => Purpose::Cancel,
+            _ => Purpose::Cancel,
         };
         let claim = Self {
             ticket: Ticket::from_tags(id.parse().ok()?, order, &tags)?,
@@ -183,8 +183,8 @@ impl Finished {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Area {
     New,
-Sent,
-Done,
+    Sent,
+    Done,
     Failed,
 }
 
@@ -194,7 +194,7 @@ impl Area {
     pub(super) fn dir_name(self) -> &'static str {
         match self {
             Self::New => "new",
-Self::Sent => "cur/@schedulers",
+            Self::Sent => "cur/@schedulers",
             Self::Done => "done",
             Self::Failed => "failed",
         }

@@ -16,22 +16,26 @@ const MAX_READ_TRIES: u32 = 16;
 pub enum Entry {
     Waiting(Waiting),
     /// With a scheduler.
-Sent(Waiting),
-Claimed(Claim),
+    Sent(Waiting),
+    Claimed(Claim),
     Finished(Finished),
 }
 
 impl Entry {
     pub fn id(&self) -> JobId {
         match self {
-            Self::Waiting(Waiting { ticket, .. }) | Self::Sent(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => ticket.id,
+            Self::Waiting(Waiting { ticket, .. })
+            | Self::Sent(Waiting { ticket, .. })
+            | Self::Claimed(Claim { ticket, .. }) => ticket.id,
             Self::Finished(finished) => finished.id,
         }
     }
 
     pub fn ticket(&self) -> Option<&Ticket> {
         match self {
-            Self::Waiting(Waiting { ticket, .. }) | Self::Sent(Waiting { ticket, .. }) | Self::Claimed(Claim { ticket, .. }) => Some(ticket),
+            Self::Waiting(Waiting { ticket, .. })
+            | Self::Sent(Waiting { ticket, .. })
+            | Self::Claimed(Claim { ticket, .. }) => Some(ticket),
             Self::Finished(_) => None,
         }
     }
@@ -50,7 +54,7 @@ pub struct Job {
     pub stored: std::result::Result<StoredSpec, String>,
     /// The record of the claim, or the final one. `None` until something is written.
     pub record: Option<Record>,
-pub news: Option<News>,
+    pub news: Option<News>,
 }
 
 impl Job {
@@ -83,7 +87,7 @@ impl Job {
             Some(outcome) => outcome.state(),
             None if self.record.is_some() => State::Running,
             None if self.news.as_ref().is_some_and(|news| news.is_held) => State::Held,
-None => State::Queued,
+            None => State::Queued,
         }
     }
 
@@ -106,7 +110,7 @@ impl Spool {
         Ok(match bucket.area {
             Area::New => self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect(),
             Area::Sent => self.waiting_in(bucket)?.into_iter().map(Entry::Sent).collect(),
-_ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
+            _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
         })
     }
 
@@ -172,7 +176,7 @@ _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
                 self.search_area(&mut search, area, 1)?;
             }
             self.search_area(&mut search, Area::Sent, usize::MAX)?;
-self.search_area(&mut search, Area::New, usize::MAX)?;
+            self.search_area(&mut search, Area::New, usize::MAX)?;
             search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
             for area in Area::HISTORY {
                 self.search_area(&mut search, area, usize::MAX)?;
@@ -195,7 +199,8 @@ self.search_area(&mut search, Area::New, usize::MAX)?;
         let mut tries = 1;
         loop {
             let job = self.read_job(entry)?;
-            let complete = job.stored.is_ok() && (job.record.is_some() || matches!(job.entry, Entry::Waiting(_)) || job.news.is_some());
+            let complete = job.stored.is_ok()
+                && (job.record.is_some() || matches!(job.entry, Entry::Waiting(_)) || job.news.is_some());
             if complete || tries == MAX_READ_TRIES || self.exists(&job.dir)? {
                 return Ok(Some(job));
             }
@@ -218,7 +223,8 @@ self.search_area(&mut search, Area::New, usize::MAX)?;
             // One unreadable record must not fail a listing, unless the whole spool is out of reach.
             Some(Err(_)) => self.claims().map(|_| Some(Record::default()))?,
         };
-        let news = stored.as_ref().is_ok_and(|stored| stored.spec.route.is_some()).then(|| self.read_news(&dir)).flatten();
+        let news =
+            stored.as_ref().is_ok_and(|stored| stored.spec.route.is_some()).then(|| self.read_news(&dir)).flatten();
         let at_scheduler = || Some(Record { attempt: Some(news.as_ref()?.attempt(entry.id())?), ending: None });
         Ok(Job { record: record.or_else(at_scheduler), entry, dir, stored, news })
     }

@@ -34,7 +34,7 @@ pub enum Cancellation {
     /// The job is in the history.
     Over,
     /// The request is on disk, and whoever holds the job or asks its scheduler will honour it.
-Requested,
+    Requested,
     /// The job moved meanwhile: look it up and try again.
     Missed,
 }
@@ -60,7 +60,7 @@ impl Spool {
                 other => other,
             },
             Purpose::Collect => Ok(self.put_back(&mine)?.then_some(Recovered::Requeued)),
-_ => self.close(&mine, Outcome::Cancelled),
+            _ => self.close(&mine, Outcome::Cancelled),
         }
     }
 
@@ -118,7 +118,7 @@ _ => self.close(&mine, Outcome::Cancelled),
                 Ok(if closed { Cancellation::Over } else { Cancellation::Missed })
             }
             Entry::Claimed(_) | Entry::Sent(_) => {
- let dir = self.entry_dir(entry);
+                let dir = self.entry_dir(entry);
                 let line = format!("{}\n", grace.as_millis().min(u32::MAX.into()));
                 // Synced, so that a job whose host then crashes is not brought back by recovery.
                 let marked = self.append(&dir.join(CANCEL_FILE), line.as_bytes(), Durability::Synced);

@@ -30,12 +30,12 @@ pub struct News {
     pub index: Option<usize>,
     pub sent_at: Timestamp,
     /// The id of the whole submission, and of this job.
-pub submission: Option<String>,
-pub native_id: Option<String>,
+    pub submission: Option<String>,
+    pub native_id: Option<String>,
     pub native_state: Option<String>,
     pub is_held: bool,
-#[serde(default)]
-pub is_cancelled_outside: bool,
+    #[serde(default)]
+    pub is_cancelled_outside: bool,
     /// Why it waits, in the scheduler's words.
     pub remark: Option<String>,
     /// The node, and the time.

@@ -131,16 +131,33 @@ pub fn usual_header(scheduler: Scheduler, style: SlurmStyle) -> Vec<String> {
             let start = ["#SBATCH -J {{job_name}}", "#SBATCH -p {{scheduler_queue_name}}", "#SBATCH -N {{nodes}}"];
             [&start, slurm_cores, &["#SBATCH --mem={{memory_mb_per_node}}M"]].concat()
         }
-        Scheduler::Sge => vec!["#$ -N {{job_name}}", "#$ -q {{scheduler_queue_name}}", "#$ -pe smp {{cores}}", "#$ -l h_vmem={{memory_mb_per_core}}M"],
+        Scheduler::Sge => vec![
+            "#$ -N {{job_name}}",
+            "#$ -q {{scheduler_queue_name}}",
+            "#$ -pe smp {{cores}}",
+            "#$ -l h_vmem={{memory_mb_per_core}}M",
+        ],
         Scheduler::Pbs => vec!["#PBS -N {{job_name}}", "#PBS -q {{scheduler_queue_name}}", "#PBS -l select={{select}}"],
         Scheduler::Torque => {
-            vec!["#PBS -N {{job_name}}", "#PBS -q {{scheduler_queue_name}}", "#PBS -l nodes={{nodes}}:ppn={{cores_per_node}}", "#PBS -l mem={{memory_mb}}mb"]
+            vec![
+                "#PBS -N {{job_name}}",
+                "#PBS -q {{scheduler_queue_name}}",
+                "#PBS -l nodes={{nodes}}:ppn={{cores_per_node}}",
+                "#PBS -l mem={{memory_mb}}mb",
+            ]
         }
         Scheduler::Condor => {
-            return ["batch_name = {{job_name}}", "request_cpus = {{cores}}", "request_memory = {{memory_mb}}"].map(String::from).into();
+            return ["batch_name = {{job_name}}", "request_cpus = {{cores}}", "request_memory = {{memory_mb}}"]
+                .map(String::from)
+                .into();
         }
     };
-    let commands = ["{{array_directive}}", "export CORES={{cores}}", "export BTRUN_QUEUE={{queue_name}}", "cd {{workdir_quoted}} || exit 97"];
+    let commands = [
+        "{{array_directive}}",
+        "export CORES={{cores}}",
+        "export BTRUN_QUEUE={{queue_name}}",
+        "cd {{workdir_quoted}} || exit 97",
+    ];
     ["#!/bin/bash"].into_iter().chain(directives).chain(commands).map(String::from).collect()
 }
 

@@ -46,14 +46,21 @@ impl Config {
         for (name, path) in own_dirs.iter().map(|dir| yaml_files(dir)).collect::<Result<Vec<_>>>()?.concat() {
             let profile = profiles.entry(name.clone()).or_insert_with(|| Profile { name, ..Profile::default() });
             let text = read(&path)?;
-            if text.lines().any(|line| line.starts_with("queues:")) || path.parent().is_some_and(|dir| dir.ends_with("queues")) {
+            if text.lines().any(|line| line.starts_with("queues:"))
+                || path.parent().is_some_and(|dir| dir.ends_with("queues"))
+            {
                 profile.catalog = Some(catalog(&path, &text)?);
             } else {
                 profile.file = profile_file(&path, &text)?;
             }
         }
         // A profile in a stated folder still finds its catalog in the usual one.
-        for (name, path) in home.filter(|_| stated_dir.is_some()).map(|home| yaml_files(&home.join("queues"))).transpose()?.unwrap_or_default() {
+        for (name, path) in home
+            .filter(|_| stated_dir.is_some())
+            .map(|home| yaml_files(&home.join("queues")))
+            .transpose()?
+            .unwrap_or_default()
+        {
             if let Some(profile) = profiles.get_mut(&name).filter(|profile| profile.catalog.is_none()) {
                 profile.catalog = Some(catalog(&path, &read(&path)?)?);
             }
@@ -66,7 +73,9 @@ impl Config {
     /// The settings for running jobs on `host`, and their profile. One that names the host comes first.
     pub fn local_for(&self, host: &Host) -> Option<(&str, &Local)> {
         let all = || self.profiles.iter().filter_map(|profile| Some((&*profile.name, profile.file.local.as_ref()?)));
-        all().find(|(_, local)| local.host.as_deref() == Some(host.name())).or_else(|| all().find(|(_, local)| local.host.is_none()))
+        all()
+            .find(|(_, local)| local.host.as_deref() == Some(host.name()))
+            .or_else(|| all().find(|(_, local)| local.host.is_none()))
     }
 }
 
@@ -75,9 +84,17 @@ fn yaml_files(dir: &Path) -> Result<Vec<(String, PathBuf)>> {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(Vec::new()),
         entries => entries.with_context(|| format!("cannot read {}", dir.display()))?,
     };
-    let is_yaml = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("yaml") || suffix.eq_ignore_ascii_case("yml"));
-    let named = |path: PathBuf| Some((path.file_stem()?.to_str().filter(|name| !name.starts_with('.'))?.to_owned(), path));
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(|path| is_yaml(path) && path.is_file()).filter_map(named).collect();
+    let is_yaml = |path: &PathBuf| {
+        path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("yaml") || suffix.eq_ignore_ascii_case("yml"))
+    };
+    let named =
+        |path: PathBuf| Some((path.file_stem()?.to_str().filter(|name| !name.starts_with('.'))?.to_owned(), path));
+    let mut files: Vec<_> = entries
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| is_yaml(path) && path.is_file())
+        .filter_map(named)
+        .collect();
     files.sort();
     Ok(files)
 }
@@ -90,13 +107,25 @@ fn read(path: &Path) -> Result<String> {
 fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     serde_saphyr::from_str(text).map_err(|error| {
         let line = error.location().map(|location| format!(":{}", location.line())).unwrap_or_default();
-        anyhow!("{}{line}: {}", path.display(), error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        anyhow!(
+            "{}{line}: {}",
+            path.display(),
+            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
+        )
     })
 }
 
 fn check_label(path: &Path, kind: &str, expected: &str, version: u32) -> Result<()> {
-    ensure!(kind.is_empty() || kind == expected, "{}: its kind is {kind}, where {expected} is expected", path.display());
-    ensure!(version <= SCHEMA_VERSION, "{} has schema_version {version}, which is newer than this btrun", path.display());
+    ensure!(
+        kind.is_empty() || kind == expected,
+        "{}: its kind is {kind}, where {expected} is expected",
+        path.display()
+    );
+    ensure!(
+        version <= SCHEMA_VERSION,
+        "{} has schema_version {version}, which is newer than this btrun",
+        path.display()
+    );
     Ok(())
 }
 

@@ -72,9 +72,20 @@ pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str,
     let (mut requested, mut warning) = (wanted, None);
     let (nodes, request_cores) = shape(demand, sizes, cores, wanted).or_else(|_| {
         let (nodes, _) = shape(demand, sizes, cores, memory_mb)?;
-        let by_cores = limit(sizes.high_memory_threshold_mb_per_core).zip(node_cores(sizes)).map(|(mib, cores)| mib.saturating_mul(cores.into()));
-        requested = limit(sizes.max_memory_mb_per_node).into_iter().chain(by_cores).min().map(|mib| mib.saturating_mul(nodes.into())).min(wanted);
-        warning = Some(format!("with its overhead it needs {} MiB, but {name} offers only {} MiB", wanted.unwrap_or(0), requested.unwrap_or(0)));
+        let by_cores = limit(sizes.high_memory_threshold_mb_per_core)
+            .zip(node_cores(sizes))
+            .map(|(mib, cores)| mib.saturating_mul(cores.into()));
+        requested = limit(sizes.max_memory_mb_per_node)
+            .into_iter()
+            .chain(by_cores)
+            .min()
+            .map(|mib| mib.saturating_mul(nodes.into()))
+            .min(wanted);
+        warning = Some(format!(
+            "with its overhead it needs {} MiB, but {name} offers only {} MiB",
+            wanted.unwrap_or(0),
+            requested.unwrap_or(0)
+        ));
         shape(demand, sizes, cores, requested)
     })?;
 
@@ -107,8 +118,12 @@ fn check_gpus(demand: &Demand, sizes: &NodeSizes) -> Result<(), String> {
         _ if demand.gpus.devices() == 0 => Ok(()),
         _ if sizes.max_gpus_per_node == 0 => Err("it has no GPUs".into()),
         _ if demand.gpus.share_of_each() < Gpus::WHOLE => Err("a scheduler hands out only whole GPUs".into()),
-        (Some(asked), Some(has), ..) if !asked.eq_ignore_ascii_case(has) => Err(format!("its GPUs are {has}, not {asked}")),
-        (Some(asked), ..) if !asked.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => Err(format!("{asked} is no GPU type")),
+        (Some(asked), Some(has), ..) if !asked.eq_ignore_ascii_case(has) => {
+            Err(format!("its GPUs are {has}, not {asked}"))
+        }
+        (Some(asked), ..) if !asked.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => {
+            Err(format!("{asked} is no GPU type"))
+        }
         (.., Some(asked), Some(has)) if asked > has => Err(format!("its GPUs have {has} MiB, not {asked}")),
         _ => Ok(()),
     }
@@ -117,20 +132,38 @@ fn check_gpus(demand: &Demand, sizes: &NodeSizes) -> Result<(), String> {
 /// The nodes and cores to request. Above the queue's memory per core, the cores follow the memory.
 fn shape(demand: &Demand, sizes: &NodeSizes, cores: u32, memory_mb: Option<u64>) -> Result<(u32, u32), String> {
     let memory_mb = memory_mb.unwrap_or(0);
-    let for_memory = limit(sizes.high_memory_threshold_mb_per_core).map_or(0, |threshold| memory_mb.div_ceil(threshold));
+    let for_memory =
+        limit(sizes.high_memory_threshold_mb_per_core).map_or(0, |threshold| memory_mb.div_ceil(threshold));
     let request_cores = u32::try_from(for_memory).unwrap_or(u32::MAX).max(cores);
     let per_node = demand.cores_per_node.filter(|_| demand.may_span_nodes).into_iter().chain(node_cores(sizes)).min();
     let nodes_for = |amount: u64, per_node: Option<u64>| per_node.map_or(1, |per_node| amount.div_ceil(per_node));
-    let why_cores = if request_cores > cores { format!(" for {memory_mb} MiB at {} a core", sizes.high_memory_threshold_mb_per_core) } else { String::new() };
+    let why_cores = if request_cores > cores {
+        format!(" for {memory_mb} MiB at {} a core", sizes.high_memory_threshold_mb_per_core)
+    } else {
+        String::new()
+    };
     let needs = [
-        (nodes_for(memory_mb, limit(sizes.max_memory_mb_per_node)), format!("{memory_mb} MiB, and a node has {}", sizes.max_memory_mb_per_node)),
-        (nodes_for(demand.gpus.devices().into(), limit(sizes.max_gpus_per_node.into())), format!("{}, and a node has {}", counted(demand.gpus, "GPU"), sizes.max_gpus_per_node)),
-        (nodes_for(request_cores.into(), per_node.map(u64::from)), format!("{}{why_cores}, and a node has {}", counted(request_cores, "core"), per_node.unwrap_or(0))),
+        (
+            nodes_for(memory_mb, limit(sizes.max_memory_mb_per_node)),
+            format!("{memory_mb} MiB, and a node has {}", sizes.max_memory_mb_per_node),
+        ),
+        (
+            nodes_for(demand.gpus.devices().into(), limit(sizes.max_gpus_per_node.into())),
+            format!("{}, and a node has {}", counted(demand.gpus, "GPU"), sizes.max_gpus_per_node),
+        ),
+        (
+            nodes_for(request_cores.into(), per_node.map(u64::from)),
+            format!("{}{why_cores}, and a node has {}", counted(request_cores, "core"), per_node.unwrap_or(0)),
+        ),
     ];
     let (nodes, need) = needs.into_iter().max_by_key(|(nodes, _)| *nodes).unwrap_or_default();
     match u32::try_from(nodes.max(1)).unwrap_or(u32::MAX) {
-        2.. if !demand.may_span_nodes => Err(format!("the job needs {need} (only a type with CONF_SPAN_NODES=true spans nodes)")),
-        nodes if limit(sizes.max_nodes).is_some_and(|most| nodes > most) => Err(format!("the job needs {nodes} nodes, and it allows {}", sizes.max_nodes)),
+        2.. if !demand.may_span_nodes => {
+            Err(format!("the job needs {need} (only a type with CONF_SPAN_NODES=true spans nodes)"))
+        }
+        nodes if limit(sizes.max_nodes).is_some_and(|most| nodes > most) => {
+            Err(format!("the job needs {nodes} nodes, and it allows {}", sizes.max_nodes))
+        }
         nodes => Ok((nodes, request_cores.max(nodes))),
     }
 }

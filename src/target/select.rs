@@ -3,9 +3,9 @@
 use anyhow::{Result, bail, ensure};
 
 use super::catalog::{Catalog, PriorityPolicy, Queue};
+use super::load::{Config, Profile};
 use super::profile::SelectionMode;
 use super::request::{Demand, Fit, fit, node_cores};
-use super::load::{Config, Profile};
 use crate::os::Host;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -57,45 +57,78 @@ pub struct Targets<'a> {
 
 #[derive(Clone)]
 pub enum Choice {
- Local,
- Queue(Box<Fit>),
+    Local,
+    Queue(Box<Fit>),
 }
 
 impl<'a> Targets<'a> {
     pub fn new(config: &'a Config, filter: &Filter, host: &Host) -> Result<Self> {
         let names: Vec<&str> = config.profiles.iter().map(|profile| &*profile.name).collect();
         if let Some(unknown) = filter.profiles.iter().find(|name| !names.contains(&name.as_str())) {
-            bail!("there is no profile {unknown} (there are: {}); 'btrun init --profile {unknown}' makes it", names.join(", "));
+            bail!(
+                "there is no profile {unknown} (there are: {}); 'btrun init --profile {unknown}' makes it",
+                names.join(", ")
+            );
         }
         let preferences = config.profiles.first().map(|profile| profile.file.defaults.clone()).unwrap_or_default();
         let is_narrowed = filter.backend != Backend::Auto || !filter.profiles.is_empty() || filter.queue.is_some();
         let mut all = Vec::new();
-        for (profile, catalog) in config.profiles.iter().filter_map(|profile| Some((profile, profile.catalog.as_ref()?))) {
-            let is_reachable = profile.file.ssh.is_none() || is_narrowed || filter.auto_target.unwrap_or(preferences.auto_target || profile.file.defaults.auto_target);
+        for (profile, catalog) in
+            config.profiles.iter().filter_map(|profile| Some((profile, profile.catalog.as_ref()?)))
+        {
+            let is_reachable = profile.file.ssh.is_none()
+                || is_narrowed
+                || filter.auto_target.unwrap_or(preferences.auto_target || profile.file.defaults.auto_target);
             for (name, queue) in &catalog.queues {
                 let reasons = [
-                    (![Backend::Auto.name(), catalog.scheduler.family()].contains(&filter.backend.name()), "another back end was asked for"),
-                    (!filter.profiles.is_empty() && !filter.profiles.contains(&profile.name), "another profile was asked for"),
-                    (filter.queue.as_ref().is_some_and(|asked| !queue.answers_to(name, asked)), "another queue was asked for"),
+                    (
+                        ![Backend::Auto.name(), catalog.scheduler.family()].contains(&filter.backend.name()),
+                        "another back end was asked for",
+                    ),
+                    (
+                        !filter.profiles.is_empty() && !filter.profiles.contains(&profile.name),
+                        "another profile was asked for",
+                    ),
+                    (
+                        filter.queue.as_ref().is_some_and(|asked| !queue.answers_to(name, asked)),
+                        "another queue was asked for",
+                    ),
                     (!queue.enabled, "it is disabled"),
                     (!is_reachable, "it is remote: name it with -P, or allow it with --auto-target"),
                 ];
-                all.push(Target { place: Place::Queue { profile, catalog, name, queue }, excluded: first_reason(&reasons) });
+                all.push(Target {
+                    place: Place::Queue { profile, catalog, name, queue },
+                    excluded: first_reason(&reasons),
+                });
             }
         }
 
         let (local, mode) = (config.local_for(host), filter.mode.or(preferences.selection_mode));
         let is_asked = filter.backend == Backend::Local;
         let has_scheduler = all.iter().any(|target| target.excluded.is_none());
-        let in_profiles = |name: &str| config.profiles.iter().any(|p| p.name == name && p.file.ssh.is_none() && (p.catalog.is_none() || p.file.local.is_some()));
+        let in_profiles = |name: &str| {
+            config
+                .profiles
+                .iter()
+                .any(|p| p.name == name && p.file.ssh.is_none() && (p.catalog.is_none() || p.file.local.is_some()))
+        };
         let reasons = [
             (filter.no_local, "--no-local was given"),
             (!is_asked && filter.backend != Backend::Auto, "another back end was asked for"),
             (filter.queue.is_some(), "a scheduler's queue was asked for"),
-            (!is_asked && !filter.profiles.is_empty() && !filter.profiles.iter().any(|name| in_profiles(name)), "another profile was asked for"),
-            (!is_asked && local.is_some_and(|(_, local)| !local.enabled), "local execution is off on this host; -L overrides that"),
+            (
+                !is_asked && !filter.profiles.is_empty() && !filter.profiles.iter().any(|name| in_profiles(name)),
+                "another profile was asked for",
+            ),
+            (
+                !is_asked && local.is_some_and(|(_, local)| !local.enabled),
+                "local execution is off on this host; -L overrides that",
+            ),
             // A job that no queue takes must not land on a login node by accident.
-            (!is_asked && has_scheduler && local.is_none() && mode.is_none(), "a scheduler is configured; -L runs here"),
+            (
+                !is_asked && has_scheduler && local.is_none() && mode.is_none(),
+                "a scheduler is configured; -L runs here",
+            ),
         ];
         all.push(Target { place: Place::Local, excluded: first_reason(&reasons) });
         Ok(Self { all, mode })
@@ -107,15 +140,25 @@ impl<'a> Targets<'a> {
         for target in self.all.iter_mut().filter(|target| target.excluded.is_none()) {
             if let Place::Queue { profile, catalog, .. } = target.place {
                 let known = last.take().filter(|(name, _)| *name == profile.name);
-                target.excluded.clone_from(&last.insert(known.unwrap_or_else(|| (&profile.name, check(profile, catalog)))).1);
+                target
+                    .excluded
+                    .clone_from(&last.insert(known.unwrap_or_else(|| (&profile.name, check(profile, catalog)))).1);
             }
         }
     }
 
     /// An error if the flags leave nothing at all.
     pub fn require_any(&self) -> Result<()> {
-        let reasons: Vec<String> = self.all.iter().filter_map(|target| Some(format!("{}: {}", target.place.label(), target.excluded.as_ref()?))).collect();
-        ensure!(reasons.len() < self.all.len(), "no target is left ({}); 'btrun init' sets up a scheduler", reasons.join("; "));
+        let reasons: Vec<String> = self
+            .all
+            .iter()
+            .filter_map(|target| Some(format!("{}: {}", target.place.label(), target.excluded.as_ref()?)))
+            .collect();
+        ensure!(
+            reasons.len() < self.all.len(),
+            "no target is left ({}); 'btrun init' sets up a scheduler",
+            reasons.join("; ")
+        );
         Ok(())
     }
 
@@ -135,24 +178,37 @@ impl<'a> Targets<'a> {
                 Err("the type of its GPUs is not known".into())
             }
             (_, Place::Local) => local.clone().map(|_| Choice::Local),
-            (_, Place::Queue { profile, catalog, name, queue }) => fit(demand, &profile.name, catalog, name, queue).map(|fit| Choice::Queue(fit.into())),
+            (_, Place::Queue { profile, catalog, name, queue }) => {
+                fit(demand, &profile.name, catalog, name, queue).map(|fit| Choice::Queue(fit.into()))
+            }
         };
         let judged: Vec<Result<Choice, String>> = self.all.iter().map(judge).collect();
         let runnable = judged.iter().enumerate().filter_map(|(index, choice)| Some((index, choice.as_ref().ok()?)));
-        let best = runnable.min_by_key(|(index, choice)| self.rank(self.all[*index].place, choice, local.clone().unwrap_or(0)));
+        let best = runnable
+            .min_by_key(|(index, choice)| self.rank(self.all[*index].place, choice, local.clone().unwrap_or(0)));
         let describe = |(index, (target, choice)): (usize, (&Target, &Result<Choice, String>))| {
             let verdict = match choice {
                 Err(reason) => format!("rejected: {reason}"),
                 Ok(_) if best.is_some_and(|(chosen, _)| chosen == index) => "selected".into(),
-                Ok(Choice::Queue(fit)) if fit.is_inflated() => format!("possible, with {} cores for the memory", fit.order.cores),
+                Ok(Choice::Queue(fit)) if fit.is_inflated() => {
+                    format!("possible, with {} cores for the memory", fit.order.cores)
+                }
                 Ok(_) => "possible, but ranked lower".into(),
             };
             format!("{}: {verdict}", target.place.label())
         };
         let lines = self.all.iter().zip(&judged).enumerate().map(describe).collect();
         let in_question = self.all.iter().zip(&judged).filter(|(target, _)| target.excluded.is_none());
-        let reasons: Vec<String> = in_question.filter_map(|(target, choice)| Some(format!("{}: {}", target.place.label(), choice.as_ref().err()?))).collect();
-        (best.map(|(_, choice)| choice.clone()).ok_or_else(|| match &reasons[..] { [only] if !self.has_queue() => only.trim_start_matches("local: ").into(), _ => format!("it fits nowhere ({})", reasons.join("; ")) }), lines)
+        let reasons: Vec<String> = in_question
+            .filter_map(|(target, choice)| Some(format!("{}: {}", target.place.label(), choice.as_ref().err()?)))
+            .collect();
+        (
+            best.map(|(_, choice)| choice.clone()).ok_or_else(|| match &reasons[..] {
+                [only] if !self.has_queue() => only.trim_start_matches("local: ").into(),
+                _ => format!("it fits nowhere ({})", reasons.join("; ")),
+            }),
+            lines,
+        )
     }
 
     fn has_queue(&self) -> bool {
@@ -187,7 +243,9 @@ impl Place<'_> {
     fn label(&self) -> String {
         match self {
             Self::Local => "local".into(),
-            Self::Queue { profile, catalog, name, .. } => format!("{}/{name} ({})", profile.name, catalog.scheduler.family()),
+            Self::Queue { profile, catalog, name, .. } => {
+                format!("{}/{name} ({})", profile.name, catalog.scheduler.family())
+            }
         }
     }
 }

@@ -102,8 +102,8 @@ fn read(input: &Input) -> Result<Option<Vec<u8>>, String> {
 }
 
 impl Prepared {
-/// The source of a number that nothing states.
-pub(super) const DEFAULT: &str = "the default";
+    /// The source of a number that nothing states.
+    pub(super) const DEFAULT: &str = "the default";
     fn examine(&mut self, input: &Input, bytes: Vec<u8>) {
         let (ty, home) = (input.task_type(), &input.folder.path);
         if let Some(format) = ty.header_format {

@@ -24,7 +24,8 @@ pub(super) fn render(request: &Request, input: &Input, prepared: &Prepared) -> V
     let ty = input.task_type();
     let enter = b"cd -- \"$btrun_home\" || exit 97\n".to_vec();
     let elsewhere = format!("\nbtrun_home=${{{}:-$btrun_home}}\n", TaskInfo::FOLDER_VARIABLE);
-    let mut script = [BASH_LINE, MARK, b"btrun_home=", &quote(&input.folder.path), elsewhere.as_bytes(), &enter].concat();
+    let mut script =
+        [BASH_LINE, MARK, b"btrun_home=", &quote(&input.folder.path), elsewhere.as_bytes(), &enter].concat();
     let from_manifest = || input.folder.manifest.as_ref()?.extra_args.as_deref().map(OsStr::new);
     let extra_args = request.extra_args.as_deref().or_else(from_manifest);
     for (name, value) in own_variables(input, prepared, extra_args.unwrap_or_default()) {

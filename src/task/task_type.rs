@@ -17,7 +17,7 @@ use crate::judge::{Judge, Pattern};
 
 /// The keys that btrun reads. Any other is the user's own variable.
 pub(super) const KEYS: [&str; 18] = [
-"CONF_MPI",
+    "CONF_MPI",
     "CONF_CORES",
     "CONF_MEMORY",
     "CONF_SPAN_NODES",
@@ -65,9 +65,9 @@ pub struct TaskType {
     pub(super) cores: Option<u32>,
     pub(super) memory_mb: Option<u64>,
     pub(super) overhead: Overhead,
-pub(super) spans_nodes: bool,
-/// Its cores are MPI ranks, which a scheduler has to give it as tasks.
-pub(super) is_mpi: bool,
+    pub(super) spans_nodes: bool,
+    /// Its cores are MPI ranks, which a scheduler has to give it as tasks.
+    pub(super) is_mpi: bool,
     pub(super) header_format: Option<Format>,
     /// Without their dots.
     pub(super) suffixes: Vec<String>,
@@ -236,7 +236,7 @@ impl TaskType {
             "IGNORE" => self.ignore = items().map(WildMatch::new_case_insensitive).collect(),
             "MEMORY_OVERHEAD" => self.overhead = value.parse()?,
             "CONF_SPAN_NODES" => self.spans_nodes = switch(value)?,
-"CONF_MPI" => self.is_mpi = switch(value)?,
+            "CONF_MPI" => self.is_mpi = switch(value)?,
             "HEADER_FORMAT" if stated.is_none() || value.eq_ignore_ascii_case("none") => self.header_format = None,
             "HEADER_FORMAT" => self.header_format = Some(Format::named(value).ok_or("write gaussian, orca or none")?),
             "RAW_MODE" => self.raw.is_default = switch(value)?,

@@ -58,22 +58,34 @@ impl Packer {
             let walk = walkdir::WalkDir::new(home).into_iter().flatten();
             files.extend(walk.filter_map(|entry| Some(entry.path().strip_prefix(home).ok()?.to_owned())));
         } else {
-            let list = || std::fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+            let list =
+                || std::fs::read_dir(home).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
             let names = self.listings.entry(home.clone()).or_insert_with(list);
             let stem = super::input::with_suffix(&input.stem, "");
-            files.extend(names.range(stem.clone()..).take_while(|name| name.as_bytes().starts_with(stem.as_bytes())).map(PathBuf::from));
+            files.extend(
+                names
+                    .range(stem.clone()..)
+                    .take_while(|name| name.as_bytes().starts_with(stem.as_bytes()))
+                    .map(PathBuf::from),
+            );
             for glob in input.task_type().scratch.inputs.iter().map(|glob| WildMatch::new(glob)) {
                 files.extend(names.iter().filter(|name| glob.matches(&name.to_string_lossy())).map(PathBuf::from));
             }
             let header = &prepared.header;
             files.extend(header.needs.iter().map(|(_, path)| path).chain(&header.checkpoints).cloned());
-            files.extend(lint::files_named_in(&typed_file::read(&input.path, MAX_SEARCHED_BYTES).unwrap_or_default(), home));
+            files.extend(lint::files_named_in(
+                &typed_file::read(&input.path, MAX_SEARCHED_BYTES).unwrap_or_default(),
+                home,
+            ));
             files.extend(input.path.file_name().map(PathBuf::from));
         }
         let output = Path::new(input.output.file_name().unwrap_or_default());
-        let is_numbered = |path: &Path| path.extension().is_some_and(|suffix| suffix.as_bytes().iter().all(u8::is_ascii_digit));
+        let is_numbered =
+            |path: &Path| path.extension().is_some_and(|suffix| suffix.as_bytes().iter().all(u8::is_ascii_digit));
         let is_output = |path: &Path| path == output || is_numbered(path) && path.with_extension("") == output;
-        files.retain(|path| path.is_relative() && !lint::leaves_folder(path) && !is_output(path) && home.join(path).is_file());
+        files.retain(|path| {
+            path.is_relative() && !lint::leaves_folder(path) && !is_output(path) && home.join(path).is_file()
+        });
         files.into_iter().collect()
     }
 }

@@ -55,10 +55,10 @@ impl Offers {
     }
 
     pub fn most_cores(&self) -> u32 {
- self.0.iter().map(|(_, size)| size.cores).max().unwrap_or(0)
-}
+        self.0.iter().map(|(_, size)| size.cores).max().unwrap_or(0)
+    }
 
-pub fn has_other_than(&self, host: &Host) -> bool {
+    pub fn has_other_than(&self, host: &Host) -> bool {
         self.0.iter().any(|(other, _)| other != host)
     }
 

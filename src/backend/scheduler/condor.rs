@@ -17,10 +17,18 @@ impl Dialect for Condor {
     }
 
     fn directives(&self, order: &Order, lacks: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
-        ensure!(order.qos.is_none() || !lacks("qos"), "HTCondor has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option");
+        ensure!(
+            order.qos.is_none() || !lacks("qos"),
+            "HTCondor has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option"
+        );
         ensure!(order.nodes == 1, "an HTCondor job of btrun runs on one node");
         let directives = [
-            unless_placed(lacks, "walltime", order.walltime.map(|limit| limit.as_secs().max(1)), "allowed_execute_duration = {}"),
+            unless_placed(
+                lacks,
+                "walltime",
+                order.walltime.map(|limit| limit.as_secs().max(1)),
+                "allowed_execute_duration = {}",
+            ),
             unless_placed(lacks, "account", order.account.as_ref(), "accounting_group = {}"),
             unless_placed(lacks, "gpus", Some(order.gpus).filter(|gpus| *gpus > 0), "request_gpus = {}"),
         ];
@@ -54,7 +62,9 @@ impl Dialect for Condor {
 
     fn parse_query(&self, answer: &Answer) -> Result<Vec<Listed>> {
         let listed = |line: &str| {
-            let [cluster, process, status, tag, hold, reason] = line.splitn(6, '\t').collect::<Vec<_>>()[..] else { return None };
+            let [cluster, process, status, tag, hold, reason] = line.splitn(6, '\t').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let (state, phase) = match (status, hold) {
                 ("2" | "6" | "7", _) => ("running", Phase::Running),
                 // Its processes may still be ending.
@@ -65,7 +75,14 @@ impl Dialect for Condor {
                 _ => ("idle", Phase::Queued),
             };
             let remark = Some(reason.into()).filter(|_| status == "5");
-            Some(Listed { submission: digits(cluster)?, index: process.parse().ok(), tag: Some(tag.into()), state: state.into(), phase, remark })
+            Some(Listed {
+                submission: digits(cluster)?,
+                index: process.parse().ok(),
+                tag: Some(tag.into()),
+                state: state.into(),
+                phase,
+                remark,
+            })
         };
         let jobs: Vec<Listed> = answer.success()?.lines().filter_map(listed).collect();
         ensure!(!jobs.is_empty() || answer.out.trim().is_empty(), "condor_q's answer cannot be read");
@@ -85,8 +102,12 @@ mod tests {
 
     #[test]
     fn a_hold_for_an_error_is_told_from_the_users() {
-        let listed = phases(Scheduler::Condor, 0, "7\t0\t5\tt\t1\tby user\n7\t1\t5\tt\t6\tnot executable\n", "").unwrap();
-        assert_eq!(listed, [("7.0".into(), Some("t".into()), Phase::Held), ("7.1".into(), Some("t".into()), Phase::Stuck)]);
+        let listed =
+            phases(Scheduler::Condor, 0, "7\t0\t5\tt\t1\tby user\n7\t1\t5\tt\t6\tnot executable\n", "").unwrap();
+        assert_eq!(
+            listed,
+            [("7.0".into(), Some("t".into()), Phase::Held), ("7.1".into(), Some("t".into()), Phase::Stuck)]
+        );
         assert_eq!(phases(Scheduler::Condor, 0, "", "").unwrap(), []);
     }
 }

@@ -79,7 +79,12 @@ fn digits(text: &str) -> Option<String> {
 }
 
 /// `directive` for a stated value, unless the header has a placeholder of that name for it.
-fn unless_placed(lacks: &dyn Fn(&str) -> bool, name: &str, value: Option<impl ToString>, directive: &str) -> Option<String> {
+fn unless_placed(
+    lacks: &dyn Fn(&str) -> bool,
+    name: &str,
+    value: Option<impl ToString>,
+    directive: &str,
+) -> Option<String> {
     value.filter(|_| lacks(name)).map(|value| directive.replace("{}", &value.to_string()))
 }
 

@@ -23,9 +23,15 @@ impl Dialect for Pbs {
     }
 
     fn directives(&self, order: &Order, lacks: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
-        ensure!(order.qos.is_none() || !lacks("qos") || *self == Self::Torque, "PBS has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option");
+        ensure!(
+            order.qos.is_none() || !lacks("qos") || *self == Self::Torque,
+            "PBS has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option"
+        );
         // They are part of the one directive that asks for nodes.
-        ensure!(order.gpus == 0 || !lacks("gpus") || !lacks("select"), "the header asks for no GPUs: put {{{{gpus_per_node}}}} into its line for nodes");
+        ensure!(
+            order.gpus == 0 || !lacks("gpus") || !lacks("select"),
+            "the header asks for no GPUs: put {{{{gpus_per_node}}}} into its line for nodes"
+        );
         let directives = [
             unless_placed(lacks, "walltime", order.clock(), "-l walltime={}"),
             unless_placed(lacks, "account", order.account.as_ref(), "-A {}"),
@@ -81,8 +87,11 @@ impl Dialect for Pbs {
 
 fn listed(block: &str) -> Option<Listed> {
     let id = block.lines().next()?.trim();
-    let fields: HashMap<String, &str> =
-        block.lines().filter_map(|line| line.split_once(" = ")).map(|(key, value)| (key.trim().to_lowercase(), value.trim())).collect();
+    let fields: HashMap<String, &str> = block
+        .lines()
+        .filter_map(|line| line.split_once(" = "))
+        .map(|(key, value)| (key.trim().to_lowercase(), value.trim()))
+        .collect();
     let state = *fields.get("job_state").unwrap_or(&"?");
     let phase = match (state, fields.get("exit_status").and_then(|status| status.parse::<i32>().ok())) {
         ("R" | "E" | "S" | "U", _) => Phase::Running,
@@ -113,7 +122,8 @@ mod tests {
     #[test]
     fn an_unknown_job_is_gone_but_a_dead_server_is_no_news() {
         let out = "Job Id: 5[2].s\n    job_state = R\n    Variable_List = A=1,BTRUN_\n\tTAG=t,B=2\n\nJob Id: 0.s\n    job_state = C\n    exit_status = -11\n";
-        let expected = [("5[2].s".into(), Some("t".into()), Phase::Running), ("0.s".into(), None, Phase::Killed(Reason::Timeout))];
+        let expected =
+            [("5[2].s".into(), Some("t".into()), Phase::Running), ("0.s".into(), None, Phase::Killed(Reason::Timeout))];
         assert_eq!(phases(Scheduler::Pbs, 153, out, "qstat: Unknown Job Id 9.s").unwrap(), expected);
         assert!(phases(Scheduler::Pbs, 255, "", "qstat: cannot connect to server s (errno=15010)").is_err());
         assert!(phases(Scheduler::Pbs, 153, "", "Connection refused\nqstat: Unknown Job Id 9.s").is_err());

@@ -39,7 +39,10 @@ impl Dialect for Sge {
     }
 
     fn directives(&self, order: &Order, lacks: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
-        ensure!(order.qos.is_none() || !lacks("qos"), "Grid Engine has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option");
+        ensure!(
+            order.qos.is_none() || !lacks("qos"),
+            "Grid Engine has no QOS: put {{{{qos}}}} into the header, or use --scheduler-option"
+        );
         let directives = [
             unless_placed(lacks, "walltime", order.clock(), "-l h_rt={}"),
             unless_placed(lacks, "account", order.account.as_ref(), "-A {}"),
@@ -84,13 +87,18 @@ impl Dialect for Sge {
 
     fn parse_query(&self, answer: &Answer) -> Result<Vec<Listed>> {
         let text = answer.success()?;
-        let (xml, details) = text.split_at(text.rfind(END_OF_XML).context("qstat's answer cannot be read")? + END_OF_XML.len());
+        let (xml, details) =
+            text.split_at(text.rfind(END_OF_XML).context("qstat's answer cannot be read")? + END_OF_XML.len());
         let listing: Listing = quick_xml::de::from_str(xml).context("qstat's answer cannot be read")?;
         let (mut tags, mut reasons, mut current) = (HashMap::new(), HashMap::new(), "");
-        for (key, value) in details.lines().filter_map(|line| line.split_once(':')).map(|(key, value)| (key, value.trim())) {
+        for (key, value) in
+            details.lines().filter_map(|line| line.split_once(':')).map(|(key, value)| (key, value.trim()))
+        {
             match key {
                 "job_number" => current = value,
-                "context" => tags.extend(value.split(',').filter_map(|pair| Some((current, pair.strip_prefix("btrun=")?)))),
+                "context" => {
+                    tags.extend(value.split(',').filter_map(|pair| Some((current, pair.strip_prefix("btrun=")?))))
+                }
                 _ => drop(reasons.insert(current, value)),
             }
         }
@@ -121,10 +129,18 @@ mod tests {
 
     #[test]
     fn running_and_pending_jobs_are_read_with_their_tags() {
-        let job = |id, state, tasks| format!("<job_list state='x'><JB_job_number>{id}</JB_job_number><state>{state}</state>{tasks}</job_list>");
+        let job = |id, state, tasks| {
+            format!("<job_list state='x'><JB_job_number>{id}</JB_job_number><state>{state}</state>{tasks}</job_list>")
+        };
         let (running, pending) = (job(7, "dr", "<tasks>2</tasks>"), job(8, "Eqw", "") + &job(9, "hqw", ""));
-        let out = format!("<job_info><queue_info>{running}</queue_info><job_info>{pending}</job_info></job_info>\njob_number: 8\ncontext: a=b,btrun=t\n");
-        let expected = [("7.2".into(), None, Phase::Running), ("8".into(), Some("t".into()), Phase::Stuck), ("9".into(), None, Phase::Held)];
+        let out = format!(
+            "<job_info><queue_info>{running}</queue_info><job_info>{pending}</job_info></job_info>\njob_number: 8\ncontext: a=b,btrun=t\n"
+        );
+        let expected = [
+            ("7.2".into(), None, Phase::Running),
+            ("8".into(), Some("t".into()), Phase::Stuck),
+            ("9".into(), None, Phase::Held),
+        ];
         assert_eq!(phases(Scheduler::Sge, 0, &out, "").unwrap(), expected);
         assert!(phases(Scheduler::Sge, 0, "<comunication_error/>", "").is_err());
     }

@@ -37,7 +37,11 @@ impl Dialect for Slurm {
 
     fn submit(&self, order: &Order, tag: &str, environment: Environment) -> String {
         // These variables would beat the script. A site's default account or QOS stays, unless one is stated.
-        let stated = [(order.account.is_some(), " SBATCH_ACCOUNT"), (order.qos.is_some(), " SBATCH_QOS"), (order.walltime.is_some(), " SBATCH_TIMELIMIT")];
+        let stated = [
+            (order.account.is_some(), " SBATCH_ACCOUNT"),
+            (order.qos.is_some(), " SBATCH_QOS"),
+            (order.walltime.is_some(), " SBATCH_TIMELIMIT"),
+        ];
         let stated: String = stated.iter().filter(|(is_stated, _)| *is_stated).map(|(_, name)| *name).collect();
         let output = if order.has_option(&["-o", "--output"]) { "" } else { " --output=/dev/null" };
         let export = if environment == Environment::Clean { " --export=NONE" } else { "" };
@@ -64,7 +68,9 @@ impl Dialect for Slurm {
         // A comment of another job may hold a line end.
         let lines = answer.success()?.lines().filter(|line| line.contains('|'));
         let listed = lines.filter_map(|line| {
-            let [id, index, state, reason, tag] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else { return None };
+            let [id, index, state, reason, tag] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let phase = match state {
                 "PENDING" if reason.starts_with("JobHeld") => Phase::Held,
                 "RUNNING" | "COMPLETING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "STAGE_OUT" => Phase::Running,
@@ -76,10 +82,19 @@ impl Dialect for Slurm {
                 _ => Phase::Queued,
             };
             let remark = Some(reason.into()).filter(|_| reason != "None");
-            Some(Listed { submission: digits(id)?, index: index.parse().ok(), tag: Some(tag.into()), state: state.into(), phase, remark })
+            Some(Listed {
+                submission: digits(id)?,
+                index: index.parse().ok(),
+                tag: Some(tag.into()),
+                state: state.into(),
+                phase,
+                remark,
+            })
         });
         // Output that cannot be read must not pass for an empty queue.
-        Some(listed.collect::<Vec<_>>()).filter(|listed| !listed.is_empty() || answer.out.trim().is_empty()).context("squeue's answer cannot be read")
+        Some(listed.collect::<Vec<_>>())
+            .filter(|listed| !listed.is_empty() || answer.out.trim().is_empty())
+            .context("squeue's answer cannot be read")
     }
 
     fn cancel(&self) -> &'static str {
@@ -95,8 +110,15 @@ mod tests {
 
     #[test]
     fn a_queue_is_read_and_a_failure_is_not_an_empty_queue() {
-        let listed = phases(Scheduler::Slurm, 0, "7|N/A|PENDING|JobHeldUser|t|x\n8|2|TIMEOUT|TimeLimit|u\n9|N/A|NEW_STATE|None|v\n", "").unwrap();
-        let expected = [("7", "t|x", Phase::Held), ("8_2", "u", Phase::Killed(Reason::Timeout)), ("9", "v", Phase::Queued)];
+        let listed = phases(
+            Scheduler::Slurm,
+            0,
+            "7|N/A|PENDING|JobHeldUser|t|x\n8|2|TIMEOUT|TimeLimit|u\n9|N/A|NEW_STATE|None|v\n",
+            "",
+        )
+        .unwrap();
+        let expected =
+            [("7", "t|x", Phase::Held), ("8_2", "u", Phase::Killed(Reason::Timeout)), ("9", "v", Phase::Queued)];
         assert_eq!(listed, expected.map(|(id, tag, phase)| (id.into(), Some(tag.into()), phase)));
         assert!(phases(Scheduler::Slurm, 1, "", "Unable to contact slurm controller").is_err());
         assert!(phases(Scheduler::Slurm, 0, "maintenance", "").is_err());

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::select::{Scope, Selection};
-use crate::cli::output::{Output, despite_closed_pipe, report, usage};
 use crate::backend::Courier;
+use crate::cli::output::{Output, despite_closed_pipe, report, usage};
 use crate::cli::target::refresh;
 use crate::cli::waiting::Pace;
 use crate::job::units::parse_duration;
@@ -60,7 +60,9 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
         let overdue = Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + args.grace + PATIENCE);
         if overdue && left.iter().all(|id| canceller.asked.contains(id)) {
             left.iter().for_each(|id| {
-                report(format_args!("job {id} has not ended yet; the request is saved, and is acted on as soon as possible"))
+                report(format_args!(
+                    "job {id} has not ended yet; the request is saved, and is acted on as soon as possible"
+                ))
             });
             return Ok(canceller.all_cancelled);
         }
@@ -101,11 +103,13 @@ impl Canceller<'_> {
             // With no supervisor and no worker, nobody else would end its processes.
             Entry::Claimed(claim) if self.asked.contains(&id) => drop(recover_local(spool, claim)?),
             Entry::Sent(_) if self.asked.contains(&id) => {}
-_ => match spool.cancel(entry, self.grace)? {
+            _ => match spool.cancel(entry, self.grace)? {
                 Cancellation::Over => return despite_closed_pipe(self.out.line(id)).map(|()| None),
                 Cancellation::Requested => {
- self.asked.insert(id);
- if let Entry::Claimed(claim) = entry { nudge(spool, claim); }
+                    self.asked.insert(id);
+                    if let Entry::Claimed(claim) = entry {
+                        nudge(spool, claim);
+                    }
                 }
                 Cancellation::Missed => {}
             },

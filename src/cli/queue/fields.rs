@@ -36,7 +36,9 @@ pub const FIELDS: &[Field] = &[
     }),
     field("message", |row| match row.job.outcome() {
         Some(Outcome::Failed(failure)) => json!(failure.message),
-        Some(Outcome::Cancelled) if row.job.news.as_ref().is_some_and(|news| news.is_cancelled_outside) => json!("it was cancelled outside btrun"),
+        Some(Outcome::Cancelled) if row.job.news.as_ref().is_some_and(|news| news.is_cancelled_outside) => {
+            json!("it was cancelled outside btrun")
+        }
         Some(_) => json!(row.warning),
         None => json!(row.warning.as_ref().or(row.job.news.as_ref().and_then(|news| news.remark.as_ref()))),
     }),
@@ -137,10 +139,10 @@ impl Row {
     }
 
     fn route(&self) -> Option<&Route> {
- self.job.spec()?.route.as_ref()
-}
+        self.job.spec()?.route.as_ref()
+    }
 
-/// A JSON object with these fields, in this order, and then `extra`.
+    /// A JSON object with these fields, in this order, and then `extra`.
     pub fn object<'a>(&'a self, fields: &'a [Field], extra: &'a [(&'static str, Value)]) -> impl Serialize + 'a {
         Object { row: self, fields, extra }
     }

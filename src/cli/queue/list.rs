@@ -81,8 +81,11 @@ fn list(spool: &Spool, selection: &Selection, scope: Scope, format: &Format) -> 
     for row in rows {
         let row = row?;
         // The default table shows a scheduler's id where a local job has its pid.
-        let native_id = row.job.news.as_ref().and_then(|news| news.native_id.clone()).filter(|_| format.fields.is_empty());
-        table.push(columns.iter().map(|(heading, field)| native_id.clone().filter(|_| heading == "PID").unwrap_or_else(|| field.text(&row))));
+        let native_id =
+            row.job.news.as_ref().and_then(|news| news.native_id.clone()).filter(|_| format.fields.is_empty());
+        table.push(columns.iter().map(|(heading, field)| {
+            native_id.clone().filter(|_| heading == "PID").unwrap_or_else(|| field.text(&row))
+        }));
         warnings.extend(row.warning.map(|warning| format!("warning: job {}: {warning}", row.job.entry.id())));
     }
     if format.fields.is_empty() { table.print(&mut out) } else { table.print_tabbed(&mut out) }?;

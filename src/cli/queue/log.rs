@@ -52,16 +52,23 @@ pub fn run(spool: &Spool, args: &Args) -> Result<()> {
         if is_last_look && now == job.entry {
             match (attempt, args.attempt) {
                 (None, Some(number)) => bail!("job {id} has no attempt {number}"),
-                (Some(_), _) if !job.entry.is_finished() && job.spec().and_then(|spec| spec.route.as_ref()?.remote_root.as_ref()).is_some() => {
- report(format_args!("job {id} runs on a host that shares no files: its output comes back when it ends"));
-}
-(None, None) => report(format_args!("job {id} has no output: it has not started")),
+                (Some(_), _)
+                    if !job.entry.is_finished()
+                        && job.spec().and_then(|spec| spec.route.as_ref()?.remote_root.as_ref()).is_some() =>
+                {
+                    report(format_args!(
+                        "job {id} runs on a host that shares no files: its output comes back when it ends"
+                    ));
+                }
+                (None, None) => report(format_args!("job {id} has no output: it has not started")),
                 _ => {}
             }
             return Ok(());
         }
-        if matches!(now, Entry::Sent(_)) { vigil.poll()?; }
-entry = now;
+        if matches!(now, Entry::Sent(_)) {
+            vigil.poll()?;
+        }
+        entry = now;
         pace.pause();
     }
 }

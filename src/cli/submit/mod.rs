@@ -15,14 +15,14 @@ use source::Source;
 use super::enqueue::{BACKGROUND_IDLE_EXIT, conclude, pin_if_local};
 use super::output::{Output, despite_closed_pipe, report, usage};
 use super::place::SpoolArg;
-use super::waiting::wait_for;
 use super::target::{Router, TargetArgs};
+use super::waiting::wait_for;
 use super::worker::{RunnerArgs, require_local_execution};
 use crate::backend::{Courier, standalone_script};
-use crate::target::{Choice, Config, Demand};
 use crate::job::{JobId, Launch, NewJob, Resources, Spec, TextPath, printable};
 use crate::os::{self, Actor};
 use crate::spool::{Admission, Batch, Spool};
+use crate::target::{Choice, Config, Demand};
 use crate::worker::fit::Offers;
 use crate::worker::{Settings, detach};
 
@@ -56,8 +56,8 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Options")]
     spool: SpoolArg,
     #[command(flatten, next_help_heading = "Target [default: the local spool]")]
-target: TargetArgs,
-/// A script and its arguments, or after -- a command, whose words no shell will touch
+    target: TargetArgs,
+    /// A script and its arguments, or after -- a command, whose words no shell will touch
     #[arg(value_name = "SCRIPT", trailing_var_arg = true, help_heading = "Arguments")]
     words: Vec<OsString>,
 }
@@ -78,7 +78,8 @@ pub fn run(args: Args) -> Result<bool> {
         let (config, mut courier) = (args.target.config()?, Courier::default());
         if let Choice::Queue(fit) = choose(&args, &spec, &config, &mut courier)? {
             if args.dry_run {
-                let rendered = source.jobs(&spec).map(|job| Ok(NewJob { script: standalone_script(&fit.order, &job)?, ..job }));
+                let rendered =
+                    source.jobs(&spec).map(|job| Ok(NewJob { script: standalone_script(&fit.order, &job)?, ..job }));
                 return show(rendered.collect::<Result<Vec<_>>>()?.into_iter()).map(|()| true);
             }
             let spool = args.spool.open_own()?;
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> Result<bool> {
         }
     }
     if !args.no_fit_check {
- check_program(&source, &spec, &launch)?;
+        check_program(&source, &spec, &launch)?;
     }
     let mut starter = Starter { enabled: args.detach || args.wait, target: &args.target, settings: None };
     let known = args.spool.open_existing()?;
@@ -228,16 +229,20 @@ fn show(jobs: impl Iterator<Item = NewJob>) -> Result<()> {
 
 /// Starts the background worker of `--detach` and `--wait`.
 struct Starter<'a> {
- enabled: bool,
-target: &'a TargetArgs,
+    enabled: bool,
+    target: &'a TargetArgs,
     /// Detected only when needed, since that can mean running `nvidia-smi`.
     settings: Option<Settings>,
 }
 
 impl Starter<'_> {
     fn settings(&mut self) -> Result<&Settings> {
-        let detect =
-            || Ok(Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..RunnerArgs::default().settings(&self.target.config()?, None, None)? });
+        let detect = || {
+            Ok(Settings {
+                idle_exit: Some(BACKGROUND_IDLE_EXIT),
+                ..RunnerArgs::default().settings(&self.target.config()?, None, None)?
+            })
+        };
         let settings: Result<Settings> = self.settings.take().map_or_else(detect, Ok);
         Ok(self.settings.insert(settings?))
     }

@@ -15,7 +15,15 @@ use crate::job::{JobId, Launch, NewJob, Spec};
 use crate::spool::{Admission, Batch, Spool};
 
 /// `spec` has its route. Prints the ids of the jobs that stay in the spool, and returns them.
-pub fn submit(courier: &mut Courier, spool: &Spool, source: &Source, spec: &Spec, order: &Order, launch: &Launch, clean_env: bool) -> Result<Vec<JobId>> {
+pub fn submit(
+    courier: &mut Courier,
+    spool: &Spool,
+    source: &Source,
+    spec: &Spec,
+    order: &Order,
+    launch: &Launch,
+    clean_env: bool,
+) -> Result<Vec<JobId>> {
     let words = if let Source::Command(words) = source { &words[..] } else { &launch.args };
     let side_files = files_among(words, &spec.workdir);
     let (mut outgoing, mut batch) = (Vec::new(), spool.batch(launch));
@@ -24,7 +32,12 @@ pub fn submit(courier: &mut Courier, spool: &Spool, source: &Source, spec: &Spec
         let (admissions, result) = batch.submit(chunk, &|_| true);
         for (job, admission) in chunk.iter().zip(&admissions) {
             if let Admission::Accepted(id) = admission {
-                outgoing.push(Outgoing { id: *id, job: job.clone(), order: order.clone(), side_files: side_files.clone() });
+                outgoing.push(Outgoing {
+                    id: *id,
+                    job: job.clone(),
+                    order: order.clone(),
+                    side_files: side_files.clone(),
+                });
             }
         }
         conclude(&admissions, outgoing.len(), result)
@@ -52,6 +65,7 @@ pub fn submit(courier: &mut Courier, spool: &Spool, source: &Source, spec: &Spec
 
 /// The words that name files in or below the job's folder.
 fn files_among(words: &[OsString], workdir: &Path) -> Vec<PathBuf> {
-    let is_below = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let is_below =
+        |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     words.iter().map(PathBuf::from).filter(|path| is_below(path) && workdir.join(path).is_file()).collect()
 }

@@ -35,8 +35,8 @@ struct Line<'a> {
     memory_source: &'static str,
     backend: &'static str,
     profile: Option<String>,
-queue: Option<String>,
-native_id: Option<String>,
+    queue: Option<String>,
+    native_id: Option<String>,
     warnings: &'a [String],
     script: Option<String>,
 }
@@ -66,11 +66,11 @@ pub fn print(plan: &Plan, style: Style) -> Result<()> {
     }
     let mut rejected = 0;
     for item in plan.items.iter().filter(|_| !style.dry_run) {
- match &item.action {
- Action::Reject(why) if style.verbose || rejected < MAX_WARNINGS => {
-   rejected += 1;
-   report(format_args!("rejected {}: {why}", name(item)));
- }
+        match &item.action {
+            Action::Reject(why) if style.verbose || rejected < MAX_WARNINGS => {
+                rejected += 1;
+                report(format_args!("rejected {}: {why}", name(item)));
+            }
             Action::Submit(Some(id)) if style.verbose => {
                 report(format_args!(
                     "submitted {} as job {id}: {}",
@@ -157,7 +157,7 @@ fn resources(item: &Item) -> String {
 
 fn line<'a>(plan: &Plan, item: &'a Item) -> Line<'a> {
     let order = item.order.as_ref();
-let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Submit(_)));
+    let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Submit(_)));
     Line {
         input: name(item),
         action: verb(item),
@@ -170,11 +170,14 @@ let (prepared, is_submitted) = (&item.prepared, matches!(item.action, Action::Su
         cores_source: prepared.cores_source,
         memory_source: prepared.memory_source,
         backend: order.map_or("local", |order| order.scheduler.family()),
-profile: order.map(|order| order.profile.clone()),
-queue: order.map(|order| order.queue_name.clone()),
-native_id: item.native_id.clone(),
+        profile: order.map(|order| order.profile.clone()),
+        queue: order.map(|order| order.queue_name.clone()),
+        native_id: item.native_id.clone(),
         warnings: &prepared.warnings,
-        script: is_submitted.then(|| plan.choices.script(item).ok()).flatten().map(|text| String::from_utf8_lossy(&text).into_owned()),
+        script: is_submitted
+            .then(|| plan.choices.script(item).ok())
+            .flatten()
+            .map(|text| String::from_utf8_lossy(&text).into_owned()),
     }
 }
 

@@ -22,11 +22,11 @@ use super::control::Control;
 use super::enqueue::{BACKGROUND_IDLE_EXIT, own_launch};
 use super::output::report;
 use super::place::SpoolArg;
-use super::worker::RunnerArgs;
 use super::target::{TargetArgs, refresh};
+use super::worker::RunnerArgs;
 use crate::backend::Courier;
-use crate::job::{Gpus, JobId};
 use crate::job::units::{counted, parse_cores, parse_memory};
+use crate::job::{Gpus, JobId};
 use crate::os::{self, Actor};
 use crate::spool::Spool;
 use crate::task::{Request, Scan};
@@ -75,8 +75,8 @@ pub struct Args {
     job: JobArgs,
     #[command(flatten, next_help_heading = "Local queue")]
     local: LocalArgs,
-#[command(flatten, next_help_heading = "Target [default: a configured scheduler, else the local spool]")]
-target: TargetArgs,
+    #[command(flatten, next_help_heading = "Target [default: a configured scheduler, else the local spool]")]
+    target: TargetArgs,
 }
 
 #[derive(clap::Args)]
@@ -177,8 +177,10 @@ pub fn run(args: Args) -> Result<bool> {
     submitted.and(sent)?;
     let spool_flag = args.spool.as_flag();
     let at_scheduler: HashSet<JobId> = spool.sent()?.iter().map(|job| job.ticket.id).collect();
-    let routed: HashSet<JobId> = plan.items.iter().filter(|item| item.route.is_some()).filter_map(|item| item.id()).collect();
-    let (remote, awaited): (Vec<_>, Vec<_>) = plan.awaited().into_iter().partition(|(id, _)| at_scheduler.contains(id) || routed.contains(id));
+    let routed: HashSet<JobId> =
+        plan.items.iter().filter(|item| item.route.is_some()).filter_map(|item| item.id()).collect();
+    let (remote, awaited): (Vec<_>, Vec<_>) =
+        plan.awaited().into_iter().partition(|(id, _)| at_scheduler.contains(id) || routed.contains(id));
     if !remote.is_empty() {
         let follow = if args.local.follow { "; 'btrun-q log -f JOB' follows one" } else { "" };
         report(format_args!("{} with a scheduler: see 'btrun-q ls{spool_flag}'{follow}", counted(remote.len(), "job")));

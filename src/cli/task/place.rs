@@ -23,10 +23,15 @@ impl Plan {
             let bare = Resources { memory_mb: item.prepared.memory_mb.unwrap_or(0), ..item.prepared.needs };
             let demand = args.complete(control.demand(item.prepared.demand(&item.input)));
             let choice = chosen.entry(demand).or_insert_with_key(|demand| {
-                let objection = offers.objection(&bare, None).map(|why| format!("{why}: ask for less, or raise -c, --total-memory or --gpus"));
+                let objection = offers
+                    .objection(&bare, None)
+                    .map(|why| format!("{why}: ask for less, or raise -c, --total-memory or --gpus"));
                 let (choice, lines) = targets.choose(demand, objection.map_or(Ok(offers.most_cores()), Err));
                 if args.explain {
-                    report(format_args!("targets for {} and others like it ({bare}):", TextPath::escaped(&item.input.shown)));
+                    report(format_args!(
+                        "targets for {} and others like it ({bare}):",
+                        TextPath::escaped(&item.input.shown)
+                    ));
                     lines.iter().for_each(|line| report(format_args!("  {line}")));
                 }
                 choice
@@ -55,8 +60,11 @@ impl Plan {
     pub fn send(&mut self, courier: &mut Courier, spool: &Spool, launch: &Launch) -> Result<()> {
         let mut packer = Packer::default();
         let outgoing = |item: &Item| {
-            let (Action::Submit(Some(id)), Some(order), Some(route)) = (&item.action, &item.order, &item.route) else { return None };
-            let side_files = route.remote_root.as_ref().map(|_| packer.files_for(&item.input, &item.prepared)).unwrap_or_default();
+            let (Action::Submit(Some(id)), Some(order), Some(route)) = (&item.action, &item.order, &item.route) else {
+                return None;
+            };
+            let side_files =
+                route.remote_root.as_ref().map(|_| packer.files_for(&item.input, &item.prepared)).unwrap_or_default();
             Some(Outgoing { id: *id, job: self.choices.job(item), order: order.clone(), side_files })
         };
         let outgoing: Vec<Outgoing> = self.items.iter().filter_map(outgoing).collect();
@@ -79,7 +87,9 @@ impl Item {
         let prepared = &mut self.prepared;
         if let Some(memory_mb) = offers.most_memory_for(bare).filter(|_| !offers.holds(&prepared.needs)) {
             let wanted = std::mem::replace(&mut prepared.needs.memory_mb, memory_mb);
-            prepared.warnings.push(format!("with its overhead it needs {wanted} MiB, but only {memory_mb} MiB can be reserved"));
+            prepared
+                .warnings
+                .push(format!("with its overhead it needs {wanted} MiB, but only {memory_mb} MiB can be reserved"));
         }
     }
 }

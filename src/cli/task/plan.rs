@@ -7,14 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::standing::{Standing, Status, assess, look_at};
+use crate::backend::{Order, standalone_script};
 use crate::cli::control::Control;
 use crate::cli::enqueue::{conclude, pin_if_local};
 use crate::job::{JobId, Launch, NewJob, Route, Spec, TextPath};
-use crate::backend::{Order, standalone_script};
 use crate::judge::Depth;
 use crate::spool::{Admission, Batch, Spool};
 use crate::task::{self, Input, Prepared, Request, SCRIPT_MARK};
-
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -31,10 +30,10 @@ pub struct Item {
     pub standing: Standing,
     pub prepared: Prepared,
     pub action: Action,
-/// For a job that goes to a scheduler.
-pub order: Option<Order>,
-pub route: Option<Route>,
-pub native_id: Option<String>,
+    /// For a job that goes to a scheduler.
+    pub order: Option<Order>,
+    pub route: Option<Route>,
+    pub native_id: Option<String>,
 }
 
 /// Which inputs to take, and what their jobs get.
@@ -117,15 +116,16 @@ impl Plan {
     pub fn keep_scripts(&self) -> Result<()> {
         for item in self.items.iter().filter(|item| item.action == Action::Submit(None)) {
             let path = item.input.script_path();
-            let is_ours =
-                || fs::read(&path).is_ok_and(|old| old.split_inclusive(|byte| *byte == b'\n').any(|line| line == SCRIPT_MARK));
+            let is_ours = || {
+                fs::read(&path)
+                    .is_ok_and(|old| old.split_inclusive(|byte| *byte == b'\n').any(|line| line == SCRIPT_MARK))
+            };
             ensure!(
                 path.symlink_metadata().is_err() || path.is_file() && is_ours(),
                 "-k would overwrite {}: move it away",
                 path.display()
             );
-            fs::write(&path, self.choices.script(item)?)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            fs::write(&path, self.choices.script(item)?).with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
     }

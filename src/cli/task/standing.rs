@@ -46,8 +46,8 @@ pub struct Standing {
     /// Its unfinished job, or the one that left this output.
     pub job: Option<JobId>,
     pub run_time: Option<Duration>,
-/// What its scheduler says.
-pub news: Option<News>,
+    /// What its scheduler says.
+    pub news: Option<News>,
     /// `None` if there is no output.
     pub output: Option<FileStamp>,
     /// The input was changed after its output was written.
@@ -85,7 +85,7 @@ pub fn assess(inputs: &[Input], spool: Option<&Spool>, depth: Depth) -> Result<V
             message: None,
             job: None,
             run_time: None,
-news: None,
+            news: None,
             output: output.map(|(stamp, _)| stamp),
             is_outdated: false,
         };
@@ -97,8 +97,13 @@ news: None,
                 } else {
                     Status::Queued
                 };
-                Standing { status, job: Some(entry.id()),
-news: job.as_ref().and_then(|job| job.news.clone()), run_time: job.as_ref().and_then(run_time), ..blank }
+                Standing {
+                    status,
+                    job: Some(entry.id()),
+                    news: job.as_ref().and_then(|job| job.news.clone()),
+                    run_time: job.as_ref().and_then(run_time),
+                    ..blank
+                }
             }
             None => {
                 let job = last_jobs.remove(&input.output).filter(|job| left(job, *output));
@@ -114,7 +119,7 @@ news: job.as_ref().and_then(|job| job.news.clone()), run_time: job.as_ref().and_
                     status,
                     message,
                     job: job.as_ref().map(|job| job.entry.id()),
-news: job.as_ref().and_then(|job| job.news.clone()),
+                    news: job.as_ref().and_then(|job| job.news.clone()),
                     run_time: job.as_ref().and_then(run_time),
                     is_outdated,
                     ..blank

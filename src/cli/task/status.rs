@@ -43,8 +43,8 @@ struct Line {
     message: Option<String>,
     output: String,
     id: Option<JobId>,
-native_id: Option<String>,
-native_state: Option<String>,
+    native_id: Option<String>,
+    native_state: Option<String>,
     run_seconds: Option<f64>,
     energy: Option<f64>,
     energy_unit: Option<String>,
@@ -54,7 +54,7 @@ native_state: Option<String>,
 pub fn run(args: Args) -> Result<bool> {
     let inputs = args.inputs.scan(None)?.inputs;
     let spool = args.spool.open_existing()?.inspect(|spool| refresh(&mut Default::default(), spool));
-let standings = assess(&inputs, spool.as_ref(), Depth::WholeStep)?;
+    let standings = assess(&inputs, spool.as_ref(), Depth::WholeStep)?;
     let mut lines = inputs.iter().zip(&standings).map(|(input, standing)| line(input, standing));
     let mut out = Output::new();
     if args.json {
@@ -66,8 +66,12 @@ let standings = assess(&inputs, spool.as_ref(), Depth::WholeStep)?;
             let time = line.run_seconds.map(|seconds| {
                 if args.tsv { seconds.to_string() } else { brief_duration(Duration::from_secs_f64(seconds)) }
             });
-            let at_scheduler = line.native_id.zip(line.native_state).filter(|_| ["queued", "running"].contains(&line.status));
-let message = line.message.or(at_scheduler.map(|(id, state)| format!("scheduler job {id}: {state}"))).or(line.outdated.then(|| "the input is newer than its output".into()));
+            let at_scheduler =
+                line.native_id.zip(line.native_state).filter(|_| ["queued", "running"].contains(&line.status));
+            let message = line
+                .message
+                .or(at_scheduler.map(|(id, state)| format!("scheduler job {id}: {state}")))
+                .or(line.outdated.then(|| "the input is newer than its output".into()));
             let cells = [
                 Some(line.input),
                 Some(line.status.into()),
@@ -119,8 +123,8 @@ fn line(input: &Input, standing: &Standing) -> Line {
         message: standing.message.clone(),
         output: TextPath::escaped(&input.output),
         id: standing.job,
-native_id: standing.news.as_ref().and_then(|news| news.native_id.clone()),
-native_state: standing.news.as_ref().and_then(|news| news.native_state.clone()),
+        native_id: standing.news.as_ref().and_then(|news| news.native_id.clone()),
+        native_state: standing.news.as_ref().and_then(|news| news.native_state.clone()),
         run_seconds: standing
             .run_time
             .or_else(stated_time)
