@@ -18,6 +18,7 @@ fn one_of_each(lab: &Lab) -> [String; 4] {
     lab.ok("btrun-worker -c 1 --detach");
     let pid: i32 = lab.await_file("pid").parse().unwrap();
     eventually("the pid is listed", || lab.job(&ids[2])["pid"] == pid);
+    lab.run(&format!("btrun-q wait {} {}", ids[0], ids[1])).exits(1);
     ids
 }
 

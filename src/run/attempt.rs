@@ -178,6 +178,11 @@ impl Holder<'_> {
 
     fn finish(&self, attempt: &Attempt, ending: &Ending) -> bool {
         let spool = &self.supervisor.spool;
+        // On a network there are no slow syncs to save, and an error could hide which name the claim has.
+        if !spool.is_on_network() {
+            let mut claim = self.tenure.claim();
+            *claim = spool.release(&claim).ok().flatten().unwrap_or_else(|| claim.clone());
+        }
         self.persist(|| {
             let mut claim = self.tenure.claim();
             if spool.finish(&claim, Some(attempt), ending)? {

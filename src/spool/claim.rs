@@ -181,6 +181,13 @@ impl Spool {
         Ok(self.read(&record_path(job_dir, token)).optional()?.map(last_intact))
     }
 
+    /// Frees the resources of an attempt whose processes are gone, so that the next job need not wait
+    /// for this one's syncs. If the holder dies now, recovery finds what it would have found before.
+    pub fn release(&self, claim: &Claim) -> Result<Option<Claim>> {
+        let released = Claim { purpose: Purpose::Recover { lost: claim.token }, ..claim.clone() };
+        Ok(self.move_to(&self.claim_dir(claim), &self.claim_dir(&released))?.then_some(released))
+    }
+
     /// Records the ending and moves the job to the history, which frees its resources. The job's
     /// outputs must be synced already. `false` if the claim is gone. Safe to repeat after an error.
     pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {

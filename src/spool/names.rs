@@ -88,7 +88,7 @@ impl Waiting {
 pub enum Purpose {
     /// To run it. Only this purpose uses the host's resources.
     Run { gpu_ids: GpuSet },
-    /// To settle what the lost attempt with this token left.
+    /// To settle what the attempt with this token left, whose processes are gone.
     Recover { lost: Token },
     /// To cancel it before it starts.
     Cancel,

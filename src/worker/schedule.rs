@@ -11,6 +11,9 @@ use crate::os;
 use crate::run::Assignment;
 use crate::spool::{Purpose, Spool, Waiting};
 
+/// When the disk is slower than the jobs, no more supervisors than this pile up behind it.
+const MAX_RECORDING: usize = 32;
+
 struct Claimer<'a> {
     spool: &'a Spool,
     settings: &'a Settings,
@@ -28,7 +31,8 @@ impl Worker {
         let mut claims = spool.claims()?;
         claims.retain(|claim| spool.me().shares_boot_with(&claim.owner));
         let in_use = Ledger::of(&claims);
-        if in_use.cores >= u64::from(self.settings.limits.cores) {
+        let recording = claims.iter().filter(|claim| claim.running_on().is_none()).count();
+        if in_use.cores >= u64::from(self.settings.limits.cores) || recording >= MAX_RECORDING {
             return Ok(true);
         }
 

@@ -135,6 +135,9 @@ pub fn work(spool: &Spool) -> Result<bool> {
         let Some(renewed) = persist(|| spool.renew(&claim)) else { return Ok(true) };
         claim = renewed;
     }
+    if !spool.is_on_network() {
+        claim = spool.release(&claim).ok().flatten().unwrap_or(claim);
+    }
     let outcome = if below(3) == 0 { Outcome::failed(Reason::Exit, "exit code 1") } else { Outcome::Done };
     let ending = Ending::without_process(outcome, spool.disk.now());
     world(|world| world.journal.ended(claim.ticket.id, &attempt, &ending.outcome));
