@@ -31,7 +31,7 @@ impl Pace {
 
 /// Polls a tracker, riding out a spool that is out of reach for a while.
 pub struct Vigil<'a> {
-    pub tracker: Tracker<'a>,
+    pub tracker: Tracker,
     spool: &'a Spool,
     warned: bool,
     courier: Courier,
@@ -41,8 +41,9 @@ pub struct Vigil<'a> {
 
 impl<'a> Vigil<'a> {
     pub fn new(spool: &'a Spool, ids: impl IntoIterator<Item = JobId>) -> Self {
-        let began = Instant::now();
-        Self { tracker: spool.track(ids), spool, warned: false, courier: Courier::default(), began, next_query: began }
+        let (began, mut tracker) = (Instant::now(), Tracker::default());
+        tracker.add(ids);
+        Self { tracker, spool, warned: false, courier: Courier::default(), began, next_query: began }
     }
 
     pub fn is_over(&self) -> bool {
@@ -61,7 +62,7 @@ impl<'a> Vigil<'a> {
             }
             self.next_query = Instant::now() + (self.began.elapsed() / 10).clamp(MIN_QUERY_PAUSE, MAX_QUERY_PAUSE);
         }
-        match self.tracker.poll() {
+        match self.tracker.poll(self.spool) {
             Err(error) if error.may_pass() => {
                 if !std::mem::replace(&mut self.warned, true) {
                     report(format_args!("warning: {error}; still waiting"));

@@ -17,5 +17,5 @@ pub use outcome::{Attempt, Ending, Outcome, Reason, Record, State, signal_name};
 pub use resources::{Capacity, GpuSet, Gpus, Resources};
 pub use route::{Route, Scheduler, Ssh};
 pub use rules::{FileStamp, Rules};
-pub use spec::{Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};
+pub use spec::{Dependency, Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};
 pub use text::{TextPath, printable};

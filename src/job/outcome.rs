@@ -57,6 +57,7 @@ pub enum Reason {
     OutOfMemory,
     Output,
     Unconverged,
+    Dependency,
     Lost,
     Launch,
     Damaged,
@@ -79,6 +80,12 @@ pub enum Outcome {
 impl Outcome {
     pub fn failed(reason: Reason, message: impl Into<String>) -> Self {
         Self::Failed(Failure { reason, message: message.into() })
+    }
+
+    /// Whether running the same job again could end differently.
+    pub fn is_worth_a_retry(&self) -> bool {
+        use Reason::{Exit, OutOfMemory, Output, Signal, Timeout};
+        matches!(self, Self::Failed(Failure { reason: Exit | Signal | Timeout | OutOfMemory | Output, .. }))
     }
 
     pub fn state(&self) -> State {

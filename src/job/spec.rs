@@ -32,6 +32,14 @@ pub struct Spec {
     pub requeue: bool,
     #[serde(default)]
     pub priority: i32,
+    /// It was submitted held. Where it lies in the spool says whether it still is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hold: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Dependency>,
+    /// How often it runs again after a failure of its own.
+    #[serde(default)]
+    pub retries: u32,
     /// For each attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_limit_ms: Option<u64>,
@@ -58,6 +66,9 @@ impl Spec {
             start: Start::Script,
             requeue: true,
             priority: 0,
+            hold: false,
+            after: Vec::new(),
+            retries: 0,
             time_limit_ms: None,
             host: None,
             streams: Streams::default(),
@@ -65,6 +76,13 @@ impl Spec {
             route: None,
         }
     }
+}
+
+/// A job that has to end first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub id: JobId,
+    pub needs_success: bool,
 }
 
 /// How `job.btq` is started.

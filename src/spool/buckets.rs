@@ -23,7 +23,12 @@ impl Spool {
 
     /// In queue order; for the history, oldest first.
     pub fn buckets(&self, area: Area) -> Result<Vec<Bucket>> {
-        let names = self.list_if_there(&self.area_dir(area))?;
+        let dir = self.area_dir(area);
+        // These are made on first use, and an NFS client may have cached their absence.
+        if self.network && dir.parent() != Some(&self.root) && !self.exists(&dir)? {
+            return Ok(Vec::new());
+        }
+        let names = self.list_if_there(&dir)?;
         let mut buckets: Vec<Bucket> = names.iter().filter_map(|name| Bucket::parse(area, name)).collect();
         buckets.sort_unstable();
         Ok(buckets)
@@ -34,6 +39,15 @@ impl Spool {
         let mut names = self.list_if_there(&self.bucket_dir(bucket))?;
         names.sort_unstable();
         Ok(names.iter().filter_map(|name| Waiting::parse(bucket, name)).collect())
+    }
+
+    /// The jobs of an area that holds unfinished ones.
+    pub fn all_in(&self, area: Area) -> Result<Vec<Waiting>> {
+        let mut all = Vec::new();
+        for bucket in self.buckets(area)? {
+            all.extend(self.waiting_in(bucket)?);
+        }
+        Ok(all)
     }
 
     pub(super) fn finished_in(&self, bucket: Bucket) -> Result<Vec<Finished>> {

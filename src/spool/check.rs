@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use super::claim::{describe_damage, record_path};
 use super::disk::Durability;
 use super::{
-    Area, Bucket, Claim, DAMAGED_FOLDER, Entry, FOLDERS, FORMAT_FILE, Finished, Purpose, Result, Spool, Waiting,
-    is_root_name,
+    Area, Bucket, Claim, DAMAGED_FOLDER, Entry, FOLDERS, FORMAT_FILE, Finished, Result, Spool, Waiting, is_root_name,
 };
 use crate::job::{Ending, JobId, Outcome, Reason, Record};
 
@@ -60,7 +59,9 @@ impl Spool {
         }
         self.check_jobs(&self.cur_dir(), |name| Claim::parse(name).map(Entry::Claimed), &mut found)?;
         self.check_area(Area::Sent, &mut found)?;
-        self.check_area(Area::New, &mut found)?;
+        for area in Area::WAITING {
+            self.check_area(area, &mut found)?;
+        }
         Ok((found.problems, found.seen.len()))
     }
 
@@ -88,11 +89,12 @@ impl Spool {
             let dir = self.area_dir(area).join(&name);
             let is_file = self.status(&dir)?.is_some_and(|status| !status.is_dir);
             match Bucket::parse(area, &name).filter(|_| !is_file) {
+                None if !is_file && Area::WAITING.iter().any(|inner| self.area_dir(*inner) == dir) => {}
                 None => found.add(dir, None, "it is not a bucket of jobs", Remedy::SetAside),
                 Some(bucket) if area == Area::Sent => {
                     self.check_jobs(&dir, |name| Waiting::parse(bucket, name).map(Entry::Sent), found)?;
                 }
-                Some(bucket) if area == Area::New => {
+                Some(bucket) if Area::WAITING.contains(&area) => {
                     self.check_jobs(&dir, |name| Waiting::parse(bucket, name).map(Entry::Waiting), found)?;
                 }
                 Some(bucket) => {
@@ -180,9 +182,7 @@ impl Spool {
                 format!("moved into {}", folder.display())
             }
             Remedy::Fail(waiting) => {
-                // No attempt has this token, so if this process dies the job just goes back.
-                let purpose = Purpose::Recover { lost: self.new_token() };
-                self.close_waiting(waiting, purpose, Outcome::failed(Reason::Damaged, &problem.fault))?;
+                self.close_waiting(waiting, self.errand(), Outcome::failed(Reason::Damaged, &problem.fault))?;
                 "kept as a failed job".into()
             }
             Remedy::RewriteRecord(finished) => {

@@ -188,7 +188,7 @@ impl Spool {
         Ok(self.move_to(&self.claim_dir(claim), &self.claim_dir(&released))?.then_some(released))
     }
 
-    /// Records the ending and moves the job to the history, which frees its resources. The job's
+    /// Records the ending and moves the job to the history, or back into the queue for a retry. The job's
     /// outputs must be synced already. `false` if the claim is gone. Safe to repeat after an error.
     pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {
         let dir = self.claim_dir(claim);
@@ -202,7 +202,16 @@ impl Spool {
             other => other?,
         }
 
-        let key = self.load_spec(&dir, claim.ticket.id).ok().and_then(|stored| key_of(&stored.spec));
+        let spec = match self.load_spec(&dir, claim.ticket.id) {
+            Err(error) if error.may_pass() && ending.outcome.is_worth_a_retry() => return Err(error),
+            loaded => loaded.ok().map(|stored| stored.spec),
+        };
+        // Decided here, so that a recovery which adopts the failure retries the job too.
+        let retried = attempt.filter(|attempt| spec.as_ref().is_some_and(|spec| attempt.number <= spec.retries));
+        if let Some(attempt) = retried.filter(|_| ending.outcome.is_worth_a_retry()) {
+            return self.requeue(claim, attempt.number);
+        }
+        let key = spec.as_ref().and_then(key_of);
         let bucket = self.open_bucket(if succeeded { Area::Done } else { Area::Failed }, 0)?;
         let order = ending.finished_at.as_microsecond().max(0) as u64;
         let finished = Finished { bucket, order, id: claim.ticket.id, token: claim.token };
@@ -218,7 +227,7 @@ impl Spool {
 
     /// Puts the job back at the front of the queue. `false` if the claim is gone.
     pub(super) fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
-        let bucket = Bucket::new(Area::New, claim.ticket.priority, 0);
+        let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
         let waiting =
             Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };
         let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;

@@ -13,6 +13,7 @@ mod files;
 mod hosts;
 mod keys;
 mod names;
+mod park;
 mod probe;
 mod read;
 mod recover;

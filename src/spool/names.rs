@@ -21,6 +21,8 @@ pub struct Ticket {
     pub only_on: Option<u32>,
     /// Attempts that have started and are over.
     pub attempts: u32,
+    /// It waits for other jobs.
+    pub is_blocked: bool,
 }
 
 /// A hash stands for a host in tickets, since a claim's name has no room for a second host name.
@@ -39,6 +41,7 @@ impl Ticket {
         tag_unless_default(f, 'g', self.needs.gpus)?;
         tag_unless_default(f, 'p', self.priority)?;
         tag_unless_default(f, 'a', self.attempts)?;
+        tag_unless_default(f, 'b', u8::from(self.is_blocked))?;
         self.only_on.map_or(Ok(()), |tag| write!(f, ",h{tag}"))
     }
 
@@ -54,6 +57,7 @@ impl Ticket {
             },
             only_on: tags.get('h'),
             attempts: tags.get('a').unwrap_or_default(),
+            is_blocked: tags.get('b') == Some(1),
         })
     }
 }
@@ -183,17 +187,22 @@ impl Finished {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Area {
     New,
+    Held,
+    Blocked,
     Sent,
     Done,
     Failed,
 }
 
 impl Area {
+    pub const WAITING: [Self; 3] = [Self::Held, Self::Blocked, Self::New];
     pub const HISTORY: [Self; 2] = [Self::Done, Self::Failed];
 
     pub(super) fn dir_name(self) -> &'static str {
         match self {
             Self::New => "new",
+            Self::Held => "new/@held",
+            Self::Blocked => "new/@blocked",
             Self::Sent => "cur/@schedulers",
             Self::Done => "done",
             Self::Failed => "failed",

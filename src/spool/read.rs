@@ -40,6 +40,10 @@ impl Entry {
         }
     }
 
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Waiting(waiting) if waiting.bucket.area == Area::Held)
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self, Self::Finished(_))
     }
@@ -87,6 +91,7 @@ impl Job {
             Some(outcome) => outcome.state(),
             None if self.record.is_some() => State::Running,
             None if self.news.as_ref().is_some_and(|news| news.is_held) => State::Held,
+            None if self.entry.is_held() => State::Held,
             None => State::Queued,
         }
     }
@@ -108,7 +113,9 @@ impl Spool {
 
     fn entries_in(&self, bucket: Bucket) -> Result<Vec<Entry>> {
         Ok(match bucket.area {
-            Area::New => self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect(),
+            Area::New | Area::Held | Area::Blocked => {
+                self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect()
+            }
             Area::Sent => self.waiting_in(bucket)?.into_iter().map(Entry::Sent).collect(),
             _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
         })
@@ -119,9 +126,9 @@ impl Spool {
         // The claims are listed before and after the queue, to catch jobs that move either way.
         let before = self.claims()?;
         let mut waiting: Vec<Entry> = self.sent()?.into_iter().map(Entry::Sent).collect();
-        for bucket in self.buckets(Area::New)? {
-            waiting.extend(self.entries_in(bucket)?);
-        }
+        let [held, blocked, queued] = Area::WAITING.map(|area| self.all_in(area));
+        // Held jobs once more, for those that were held during the listing.
+        waiting.extend([queued?, blocked?, self.all_in(Area::Held)?, held?].into_iter().flatten().map(Entry::Waiting));
         let mut claims = self.claims()?;
         claims.sort_by_key(|claim| claim.ticket.order);
         let mut seen = HashSet::new();
@@ -176,7 +183,9 @@ impl Spool {
                 self.search_area(&mut search, area, 1)?;
             }
             self.search_area(&mut search, Area::Sent, usize::MAX)?;
-            self.search_area(&mut search, Area::New, usize::MAX)?;
+            for area in Area::WAITING {
+                self.search_area(&mut search, area, usize::MAX)?;
+            }
             search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
             for area in Area::HISTORY {
                 self.search_area(&mut search, area, usize::MAX)?;

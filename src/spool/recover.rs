@@ -12,7 +12,7 @@ use crate::job::{Attempt, Ending, Outcome, Reason, Record, Token};
 /// A job that loses this many attempts may be what brings its hosts down, so it is not run again.
 pub const MAX_LOST_ATTEMPTS: u32 = 5;
 /// For claims that run nothing. Taking one over early does no harm.
-const BRIEF_LEASE: Duration = Duration::from_secs(60);
+pub(super) const BRIEF_LEASE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recovered {
@@ -79,10 +79,10 @@ impl Spool {
         if record.is_some() {
             // A job without a specification is requeued, and its next claim finds it damaged.
             let stored = self.load_spec(&dir, mine.ticket.id).optional()?;
-            if stored.is_some_and(|stored| !stored.spec.requeue) {
+            if stored.as_ref().is_some_and(|stored| !stored.spec.requeue) {
                 return self.close(mine, Outcome::failed(Reason::Lost, format!("{cause}, and it has --no-requeue")));
             }
-            if attempts >= MAX_LOST_ATTEMPTS {
+            if attempts >= MAX_LOST_ATTEMPTS + stored.map_or(0, |stored| stored.spec.retries) {
                 return self
                     .close(mine, Outcome::failed(Reason::Lost, format!("{cause}; {attempts} attempts were lost")));
             }

@@ -53,14 +53,7 @@ impl News {
 
 impl Spool {
     pub fn sent(&self) -> Result<Vec<Waiting>> {
-        if self.network && !self.exists(&self.area_dir(Area::Sent))? {
-            return Ok(Vec::new());
-        }
-        let mut all = Vec::new();
-        for bucket in self.buckets(Area::Sent)? {
-            all.extend(self.waiting_in(bucket)?);
-        }
-        Ok(all)
+        self.all_in(Area::Sent)
     }
 
     pub(super) fn read_news(&self, job_dir: &std::path::Path) -> Option<News> {

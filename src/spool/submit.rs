@@ -89,6 +89,7 @@ impl Batch<'_> {
             needs: job.spec.needs,
             only_on: job.spec.host.as_deref().map(host_tag),
             attempts: 0,
+            is_blocked: !job.spec.after.is_empty(),
         };
         Draft { index, job, dir: self.spool.draft_path(&ticket.id.to_string()), ticket }
     }
@@ -175,7 +176,12 @@ impl Batch<'_> {
         let mut buckets: BTreeMap<(Area, i32), Bucket> = BTreeMap::new();
         let mut published = Vec::new();
         let moved = drafts.iter().try_for_each(|draft| {
-            let place = (if draft.job.spec.route.is_some() { Area::Sent } else { Area::New }, draft.ticket.priority);
+            let area = match &draft.job.spec {
+                spec if spec.route.is_some() => Area::Sent,
+                spec if spec.hold => Area::Held,
+                _ => draft.ticket.queue(),
+            };
+            let place = (area, draft.ticket.priority);
             let bucket = buckets.get(&place).map_or_else(|| spool.open_bucket(place.0, place.1), |b| Ok(*b))?;
             buckets.insert(place, bucket);
             let waiting = Waiting { bucket, ticket: draft.ticket.clone(), requeued_by: None };

@@ -9,30 +9,32 @@ use crate::job::JobId;
 /// How often the awaited jobs are looked for everywhere. Between audits only new history is read.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Tracker<'a> {
-    spool: &'a Spool,
+#[derive(Default)]
+pub struct Tracker {
     pending: HashSet<JobId>,
     /// For `done/` and `failed/`, the newest bucket at the last look.
-    newest: [u64; 2],
+    newest: Option<[u64; 2]>,
     next_audit: Duration,
 }
 
-impl Spool {
-    pub fn track(&self, ids: impl IntoIterator<Item = JobId>) -> Tracker<'_> {
-        Tracker { spool: self, pending: ids.into_iter().collect(), newest: [u64::MAX; 2], next_audit: Duration::ZERO }
+impl Tracker {
+    /// These jobs may have ended long ago, so the next poll looks everywhere.
+    pub fn add(&mut self, ids: impl IntoIterator<Item = JobId>) {
+        for id in ids {
+            if self.pending.insert(id) {
+                self.next_audit = Duration::ZERO;
+            }
+        }
     }
-}
 
-impl Tracker<'_> {
     pub fn pending(&self) -> &HashSet<JobId> {
         &self.pending
     }
 
     /// The jobs that have ended since the last call, each with its entry unless it left the spool.
-    pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
-        let spool = self.spool;
+    pub fn poll(&mut self, spool: &Spool) -> Result<Vec<(JobId, Option<Entry>)>> {
         let mut ended = Vec::new();
-        let mut newest = self.newest;
+        let mut newest = self.newest.unwrap_or([u64::MAX; 2]);
         for (area, newest) in Area::HISTORY.into_iter().zip(&mut newest) {
             let buckets = spool.buckets(area)?;
             for bucket in buckets.iter().filter(|bucket| bucket.number >= *newest) {
@@ -50,7 +52,7 @@ impl Tracker<'_> {
             ended.extend(located.filter(|(_, entry)| entry.as_ref().is_none_or(Entry::is_finished)));
             self.next_audit = spool.disk.uptime() + AUDIT_INTERVAL;
         }
-        self.newest = newest;
+        self.newest = Some(newest);
         ended.retain(|(id, _)| self.pending.remove(id));
         ended.sort_by_key(|(id, entry)| match entry {
             Some(Entry::Finished(finished)) => (finished.order, *id),

@@ -23,7 +23,8 @@ pub struct Demand {
     pub cores_per_node: Option<u32>,
     pub is_mpi: bool,
     pub walltime: Option<Duration>,
-    pub priority: i32,
+    /// A flag that was given and that only the local queue honours.
+    pub local_only: Option<&'static str>,
     pub account: Option<String>,
     pub qos: Option<String>,
     pub options: Vec<String>,
@@ -61,8 +62,8 @@ pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str,
     if let Some(longest) = duration(&sizes.max_walltime).filter(|longest| walltime > Some(*longest)) {
         return Err(format!("its jobs may run for at most {}", brief_duration(longest)));
     }
-    if demand.priority != 0 {
-        return Err("--priority orders only the local queue; pass the scheduler's own with --scheduler-option".into());
+    if let Some(flag) = demand.local_only {
+        return Err(format!("{flag} works only in the local queue; pass the scheduler's own with --scheduler-option"));
     }
     check_gpus(demand, sizes)?;
 

@@ -3,6 +3,7 @@
 
 mod backlog;
 pub mod capacity;
+mod dependencies;
 pub mod detach;
 pub mod fit;
 mod lease;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use backlog::Backlog;
+use dependencies::Dependencies;
 pub use ledger::Ledger;
 use notify::event::{EventKind, ModifyKind, RenameMode};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
@@ -96,6 +98,7 @@ pub struct Worker {
     bell: Bell,
     stop: Arc<AtomicBool>,
     backlog: Backlog,
+    dependencies: Dependencies,
     supervisors: Supervisors,
     recovery: Recovery,
     /// The limits of all live workers on this host.
@@ -119,6 +122,7 @@ impl Worker {
             bell,
             stop,
             backlog: Backlog::default(),
+            dependencies: Dependencies::default(),
             recovery: Recovery::default(),
             next_sweep: now,
             next_check_in: now,
@@ -177,8 +181,10 @@ impl Worker {
     fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         // Trouble with one lost job must not keep the others from starting.
         let swept = if Instant::now() >= self.next_sweep { self.sweep(tell) } else { Ok(()) };
+        let settled = self.dependencies.settle(&self.spool);
         let busy = self.schedule(tell)?;
         swept?;
+        settled?;
         let mut pause = self.next_sweep.saturating_duration_since(Instant::now());
         if busy {
             self.idle_since = None;
@@ -197,7 +203,8 @@ impl Worker {
     fn try_to_leave(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         self.spool.check_out()?;
         self.next_check_in = Instant::now();
-        self.backlog = Backlog::default();
+        (self.backlog, self.dependencies) = Default::default();
+        self.dependencies.settle(&self.spool)?;
         if !self.schedule(tell)? {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 mod cancel;
 mod fields;
 mod fsck;
+mod hold;
 mod hosts;
 mod list;
 mod log;
@@ -11,6 +12,7 @@ mod show;
 
 use anyhow::Result;
 use clap::Subcommand;
+pub use select::resolve;
 use select::{Scope, Selection};
 
 use super::output::report;
@@ -53,6 +55,10 @@ enum Command {
     Wait(Selection),
     /// Cancel jobs: a running one's processes get TERM, then KILL
     Cancel(cancel::Args),
+    /// Keep waiting jobs from starting
+    Hold(hold::Args),
+    /// Let held jobs start
+    Release(hold::Args),
     /// List the hosts that work on this spool
     Hosts(hosts::Args),
     /// Check the spool; exit with 1 if anything is damaged
@@ -68,6 +74,8 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Log(args) => log::run(&place.open_current()?, &args).map(|()| true),
         Command::Wait(selection) => wait(place, &selection),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),
+        Command::Hold(args) => hold::run(&place.open_own()?, &args, true),
+        Command::Release(args) => hold::run(&place.open_own()?, &args, false),
         Command::Hosts(args) => hosts::run(place, &args).map(|()| true),
         Command::Fsck(args) => fsck::run(place, &args),
     }

@@ -41,6 +41,10 @@ impl Selection {
         self.jobs.is_empty() && !self.has_filter()
     }
 
+    pub fn names_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
     fn has_filter(&self) -> bool {
         self.name.is_some() || self.dir.is_some() || self.batch.is_some() || !self.state.is_empty()
     }

@@ -71,12 +71,13 @@ const EXAMPLES: &str = "Examples:
   btrun-submit --wait --each-line commands.txt";
 
 pub fn run(args: Args) -> Result<bool> {
-    let (source, options, script_args) = read_source(&args)?;
+    let (source, mut options, script_args) = read_source(&args)?;
+    options.control.resolve(&args.spool)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
     if args.target.is_given() {
         let (config, mut courier) = (args.target.config()?, Courier::default());
-        if let Choice::Queue(fit) = choose(&args, &spec, &config, &mut courier)? {
+        if let Choice::Queue(fit) = choose(&args, &options, &spec, &config, &mut courier)? {
             if args.dry_run {
                 let rendered =
                     source.jobs(&spec).map(|job| Ok(NewJob { script: standalone_script(&fit.order, &job)?, ..job }));
@@ -89,7 +90,8 @@ pub fn run(args: Args) -> Result<bool> {
             return if args.wait { wait_for(&spool, ids, |_| Ok(())) } else { Ok(true) };
         }
     }
-    if !args.no_fit_check {
+    // An earlier job may build the program.
+    if !args.no_fit_check && spec.after.is_empty() {
         check_program(&source, &spec, &launch)?;
     }
     let mut starter = Starter { enabled: args.detach || args.wait, target: &args.target, settings: None };
@@ -148,16 +150,14 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
     })
 }
 
-fn choose(args: &Args, spec: &Spec, config: &Config, courier: &mut Courier) -> Result<Choice> {
-    let demand = args.target.complete(Demand {
+fn choose(args: &Args, options: &JobOptions, spec: &Spec, config: &Config, courier: &mut Courier) -> Result<Choice> {
+    let demand = args.target.complete(options.control.demand(Demand {
         cores: Some(spec.needs.cores),
         memory_mb: Some(spec.needs.memory_mb),
         gpus: spec.needs.gpus,
-        walltime: spec.time_limit_ms.map(Duration::from_millis),
-        priority: spec.priority,
         no_requeue: !spec.requeue,
         ..Demand::default()
-    });
+    }));
     let targets = args.target.targets(config, courier)?;
     let mut offers = args.spool.open_existing()?.as_ref().map(Offers::of_hosts).transpose()?.unwrap_or_default();
     // Where the local spool is the only target, its own fit check follows.

@@ -53,7 +53,7 @@ pub struct JobOptions {
     #[arg(long)]
     no_requeue: bool,
     #[command(flatten)]
-    control: Control,
+    pub control: Control,
 }
 
 fn parse_name(name: OsString) -> Result<String, String> {

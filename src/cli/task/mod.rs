@@ -28,7 +28,7 @@ use crate::backend::Courier;
 use crate::job::units::{counted, parse_cores, parse_memory};
 use crate::job::{Gpus, JobId};
 use crate::os::{self, Actor};
-use crate::spool::Spool;
+use crate::spool::{Area, Spool};
 use crate::task::{Request, Scan};
 use crate::worker::fit::Offers;
 use crate::worker::{Settings, detach};
@@ -127,11 +127,12 @@ const EXAMPLES: &str = "Examples:
   btrun task -t orca -a -p ./cases --retry-failed --detach
   btrun task --print-type g16 > ~/.bane/task/envs/g16.conf";
 
-pub fn run(args: Args) -> Result<bool> {
+pub fn run(mut args: Args) -> Result<bool> {
     if args.types.is_given() {
         return args.types.run(&args.inputs.search_path()?).map(|()| true);
     }
     let launch = own_launch();
+    args.job.control.resolve(&args.spool)?;
     let Scan { inputs, types, .. } = args.inputs.scan(args.job.post_var.clone())?;
     if inputs.is_empty() {
         return Ok(true);
@@ -187,6 +188,14 @@ pub fn run(args: Args) -> Result<bool> {
     }
     if plan.items.iter().any(|item| item.route.is_some() && matches!(item.action, Action::Reject(_))) {
         report("run this command again to submit what the scheduler did not take");
+    }
+    let held: HashSet<JobId> = spool.all_in(Area::Held)?.iter().map(|job| job.ticket.id).collect();
+    let (held, awaited): (Vec<_>, Vec<_>) = awaited.into_iter().partition(|(id, _)| held.contains(id));
+    if !held.is_empty() {
+        report(format_args!(
+            "{} held: 'btrun-q release{spool_flag} --dir FOLDER' lets them start",
+            counted(held.len(), "job")
+        ));
     }
     if awaited.is_empty() || !targets.includes_local() {
         return Ok(!plan.has_rejects());

@@ -66,6 +66,20 @@ pub fn cancel(spool: &Spool, place: usize) -> Result<()> {
     Ok(())
 }
 
+/// Holds the accepted job with this place in the journal, if it waits.
+pub fn hold(spool: &Spool, place: usize) -> Result<()> {
+    let id = world(|world| world.journal.accepted.get(place).copied());
+    spool
+        .all_in(Area::New)?
+        .iter()
+        .filter(|job| Some(job.ticket.id) == id)
+        .try_for_each(|job| spool.hold(job).map(drop))
+}
+
+pub fn release_all(spool: &Spool) -> Result<()> {
+    spool.all_in(Area::Held)?.iter().try_for_each(|job| spool.release_hold(job).map(drop))
+}
+
 pub fn recover(spool: &Spool) -> Result<()> {
     open(spool)?;
     for claim in spool.claims()? {

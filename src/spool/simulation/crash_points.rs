@@ -29,10 +29,12 @@ fn recover(spool: &Spool) {
 /// One process, and what it does.
 type Part = (&'static str, fn(&Spool));
 
-const STORY: [Part; 12] = [
+const STORY: [Part; 14] = [
     ("first use and submit", |spool| actors::submit(spool, &ORDERS)),
     ("submit a duplicate", |spool| actors::submit(spool, &ORDERS[..1])),
     ("cancel a waiting job", |spool| drop(actors::cancel(spool, 4))),
+    ("hold", |spool| drop(actors::hold(spool, 3))),
+    ("release", |spool| drop(actors::release_all(spool))),
     ("claim, start and finish", |spool| drop(actors::work(spool))),
     ("start", start_and_die),
     ("cancel a running job", |spool| drop(actors::cancel(spool, 1))),

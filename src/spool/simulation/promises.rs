@@ -161,6 +161,7 @@ pub fn settle_and_judge(is_calm: bool) -> Vec<String> {
     }
     let mut drainer = Running::start(0, |spool| {
         let drained = actors::recover(spool).and_then(|()| {
+            actors::release_all(spool)?;
             while actors::work(spool)? {}
             Ok(())
         });

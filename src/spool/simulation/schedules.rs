@@ -9,13 +9,16 @@ const AT_ONCE: usize = 4;
 
 fn start_process(hosts: usize, is_first: bool) -> Running {
     let host = below(hosts);
-    match if is_first { 0 } else { below(10) } {
+    match if is_first { 0 } else { below(11) } {
         0..3 => {
             let order = |_| Order { no_requeue: chance(0.4), output: chance(0.5).then(|| below(2)) };
             let orders: Vec<Order> = (0..=below(3)).map(order).collect();
             Running::start(host, move |spool| actors::submit(spool, &orders))
         }
         3 => Running::start(host, |spool| drop(actors::cancel(spool, below(3)))),
+        4 => {
+            Running::start(host, |spool| drop(actors::hold(spool, below(3)).and_then(|()| actors::release_all(spool))))
+        }
         _ => Running::start(host, |spool| drop(actors::recover(spool).and_then(|()| actors::work(spool)))),
     }
 }
