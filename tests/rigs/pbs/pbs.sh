@@ -1,0 +1,239 @@
+#!/bin/bash
+# A stand-in for PBS, which no distribution packages: pbs.sh DIR qsub|qstat|qdel|pbsnodes [ARG]...
+#
+# It really runs the jobs, and forgets each when it ends, as a server without job history does.
+# Ids, messages, exit codes and "qstat -f" follow a recording of OpenPBS 23.06. The Torque mode,
+# the refusal at the cap and the plain forms of "qstat -Qf" and "pbsnodes -a" were not recorded.
+#
+# Files in DIR are switches:
+#   torque   be Torque
+#   down     the server refuses connections
+#   hang     qsub accepts the job, and never answers
+#   cap      holds the most jobs that may be unfinished
+#   stopped  no job starts
+# DIR/accepted gets a line for each job id that qsub gave out, and DIR/asked one for each command.
+set -euo pipefail
+shopt -s nullglob
+DIR=$1 COMMAND=$2
+shift 2
+mkdir -p "$DIR/jobs"
+echo "$COMMAND $*" >>"$DIR/asked"
+
+is() { [[ -e $DIR/$1 ]]; }
+refuse() { echo "$COMMAND: $2" >&2; exit "$1"; }
+
+# connect STATUS: take the server's lock, or fail as with no server.
+connect() {
+    if is down; then
+        echo "Connection refused" >&2
+        refuse "$1" "cannot connect to server pbshost (errno=15010)"
+    fi
+    exec 9>"$DIR/lock"
+    flock 9
+}
+
+# Each unfinished job or array element is a folder in DIR/jobs, such as 7 or 7[2].
+matching() {
+    local id=${1%%.*} job
+    for job in "$DIR"/jobs/*; do
+        job=${job##*/}
+        if [[ $job == "$id" || ($id == *'[]' && $job == "${id%]}"*) ]]; then echo "$job"; fi
+    done
+}
+
+read_options() {
+    local option OPTIND=1
+    while getopts :N:q:l:v:o:e:r:j:A:S:W:J:t:V option; do
+        case $option in
+        N) name=$OPTARG ;;
+        q) queue=$OPTARG ;;
+        l) resources+=${resources:+,}$OPTARG ;;
+        v) variables+=${variables:+,}$OPTARG ;;
+        o) out=$OPTARG ;;
+        e) err=$OPTARG ;;
+        A) account=$OPTARG ;;
+        V) passes_environment=1 ;;
+        r | j | S | W) ;;
+        "$array_option") range=$OPTARG ;;
+        *) refuse 2 "invalid option" ;;
+        esac
+    done
+    ((OPTIND > $#)) || refuse 2 "this stand-in takes scripts only on standard input"
+}
+
+run_job() {
+    local job=$1 index=$2 settings
+    while is stopped && [[ -d $DIR/jobs/$job ]]; do sleep 0.05; done
+    IFS=, read -ra settings <<<"$variables"
+    settings+=("PBS_JOBID=$job.pbshost" "PBS_JOBNAME=$name" ${index:+"$index_variable=$index"})
+    [[ $passes_environment ]] || settings=(-i "HOME=$HOME" PATH=/usr/bin:/bin "${settings[@]}")
+    exec 9>"$DIR/lock"
+    flock 9
+    [[ -d $DIR/jobs/$job ]] || return 0
+    cd
+    set -m # a process group for qdel
+    env "${settings[@]}" bash "$DIR/${job%[*}.script" >>"$out" 2>>"$err" 9>&- &
+    set +m
+    echo $! >"$DIR/jobs/$job/pid"
+    flock -u 9
+    wait $! || true
+    kill -KILL -- -$! || true
+    flock 9
+    rm -r "$DIR/jobs/$job"
+}
+
+qsub() {
+    local name=STDIN queue=workq resources='' variables='' account='' range='' passes_environment=''
+    local out=/dev/null err=/dev/null array_option=J index_variable=PBS_ARRAY_INDEX
+    local script line words indices=('') id index job unfinished
+    if is torque; then array_option=t index_variable=PBS_ARRAYID; fi
+    script=$(cat)
+    while IFS= read -r line; do
+        case $line in
+        '#PBS '*) read -ra words <<<"${line#'#PBS '}" && read_options "${words[@]}" ;;
+        '#'* | '') ;;
+        *) break ;; # directives end at the first command
+        esac
+    done <<<"$script"
+    read_options "$@"
+
+    if [[ $range ]]; then
+        [[ $range =~ ^([0-9]+)-([0-9]+)(%[0-9]+)?$ ]] || refuse 2 "illegal -$array_option value"
+        mapfile -t indices < <(seq "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]}")
+        is torque || ((${#indices[@]} > 1)) || refuse 2 "illegal -J value"
+    fi
+    [[ $name =~ ^[A-Za-z0-9_.+-]+$ ]] || refuse 2 "illegal -N value"
+    ((${#name} <= 230)) || refuse 2 "Job name is too long"
+    connect 162
+    [[ $queue == workq ]] || refuse 170 "Unknown queue"
+    if [[ $resources == *select=* ]]; then
+        ! is torque || refuse 187 "Unknown resource type select"
+        [[ ,$resources != *,mem=* ]] ||
+            refuse 5 '"-lresource=" cannot be used with "select" or "place", resource is: mem'
+    fi
+    unfinished=("$DIR"/jobs/*)
+    if is cap && ((${#unfinished[@]} + ${#indices[@]} > $(<"$DIR/cap"))); then
+        refuse 38 "would exceed queue generic's per-user limit"
+    fi
+
+    touch "$DIR/accepted"
+    id=$(wc -l <"$DIR/accepted")
+    echo "$id${range:+[]}.pbshost" >>"$DIR/accepted"
+    printf '%s\n' "$script" >"$DIR/$id.script"
+    variables=PBS_O_HOME=$HOME,PBS_O_WORKDIR=$PWD,PBS_O_SYSTEM=Linux,${variables:+$variables,}PBS_O_QUEUE=$queue
+    {
+        echo "Job_Name = $name"
+        echo "Job_Owner = $(id -un)@pbshost"
+        echo "queue = $queue"
+        [[ -z $account ]] || echo "Account_Name = $account"
+        [[ -z $resources ]] || tr , '\n' <<<"$resources" | sed 's/^/Resource_List./; s/=/ = /'
+        echo "Variable_List = $variables"
+    } >"$DIR/$id.attributes"
+    for index in "${indices[@]}"; do
+        job=$id${index:+[$index]}
+        mkdir "$DIR/jobs/$job"
+        set -m # out of reach of whoever ends this qsub
+        (set +m && run_job "$job" "$index") </dev/null >/dev/null 2>&1 3>&- 9>&- &
+        set +m
+    done
+    exec 9>&-
+    while is hang; do sleep 0.05; done
+    echo "$id${range:+[]}.pbshost"
+}
+
+describe() {
+    echo "Job Id: $1.pbshost"
+    # A long value goes on in lines that start with a tab.
+    sed "s/^/    /; 2a\\    job_state = $2" "$DIR/${1%[*}.attributes" | sed -E 's/.{78}/&\n\t/g; s/\n\t$//'
+    echo
+}
+
+# list_jobs EXPANDS JOB...
+list_jobs() {
+    local expands=$1 job parent=''
+    shift
+    for job; do
+        if [[ $job == *']' && ${job%[*} != "$parent" ]]; then
+            parent=${job%[*}
+            if ! is torque; then describe "${parent}[]" B; elif [[ -z $expands ]]; then describe "${parent}[]" R; fi
+        fi
+        [[ $job != *']' || $expands ]] || continue
+        if [[ -e $DIR/jobs/$job/pid ]]; then describe "$job" R; else describe "$job" Q; fi
+    done
+}
+
+qstat() {
+    if [[ ${1-} == --version ]]; then
+        if is torque; then printf 'Version: 6.1.3\nCommit: 0\n' >&2; else echo "pbs_version = 23.06.06"; fi
+        return
+    fi
+    local option full='' expands='' queues='' id jobs status=0
+    while getopts :ftQ option; do
+        case $option in
+        f) full=1 ;;
+        t) expands=1 ;;
+        Q) queues=1 ;;
+        *) refuse 2 "invalid option" ;;
+        esac
+    done
+    shift $((OPTIND - 1))
+    connect 255
+    if [[ $queues && $full ]]; then
+        printf '%s\n' 'Queue: workq' '    '{'queue_type = Execution','total_jobs = 0','enabled = True','started = True'} ''
+    elif [[ $queues ]]; then
+        echo 'Queue              Max   Tot Ena Str   Que   Run   Hld   Wat   Trn   Ext Type'
+        echo '---------------- ----- ----- --- --- ----- ----- ----- ----- ----- ----- ----'
+        echo 'workq                0     0 yes yes     0     0     0     0     0     0 Exe*'
+    elif [[ -z $full ]]; then
+        refuse 2 "this stand-in lists jobs only with -f"
+    elif (($# == 0)); then
+        jobs=("$DIR"/jobs/*)
+        list_jobs "$expands" "${jobs[@]##*/}"
+    fi
+    [[ -z $queues ]] || return 0
+    for id; do
+        mapfile -t jobs < <(matching "$id")
+        ((${#jobs[@]})) || { echo "qstat: Unknown Job Id ${id%%.*}.pbshost" >&2 && status=153; }
+        [[ $id != *[0-9]']'* ]] || expands=1
+        list_jobs "$expands" "${jobs[@]}"
+    done
+    return $status
+}
+
+qdel() {
+    local id job jobs status=0
+    connect 255
+    for id; do
+        mapfile -t jobs < <(matching "$id")
+        ((${#jobs[@]})) || { echo "qdel: Unknown Job Id ${id%%.*}.pbshost" >&2 && status=153; }
+        for job in "${jobs[@]}"; do
+            if [[ -e $DIR/jobs/$job/pid ]]; then
+                kill -TERM -- "-$(<"$DIR/jobs/$job/pid")" 2>/dev/null || true
+            else
+                rm -r "$DIR/jobs/$job"
+            fi
+        done
+    done
+    return $status
+}
+
+pbsnodes() {
+    [[ $* == -a ]] || refuse 2 "this stand-in takes only -a"
+    connect 1
+    echo pbshost
+    if is torque; then
+        printf '     %s\n' 'state = free' 'np = 32' 'ntype = cluster' 'status = opsys=linux,ncpus=32,physmem=268435456kb'
+    else
+        printf '     %s\n' 'Mom = pbshost' 'ntype = PBS' 'state = free' 'pcpus = 2' \
+            resources_available.{'arch = linux','host = pbshost','mem = 256gb','ncpus = 32','vnode = pbshost'}
+    fi
+    echo
+}
+
+case $COMMAND in
+qsub) qsub "$@" ;;
+qstat) qstat "$@" ;;
+qdel) qdel "$@" ;;
+pbsnodes) pbsnodes "$@" ;;
+*) refuse 2 "no such command" ;;
+esac
