@@ -45,7 +45,10 @@ impl Dialect for Condor {
     }
 
     fn submit(&self, _: &Order, tag: &str, environment: Environment) -> String {
-        format!("cd / && condor_submit -terse '+BtrunTag=\"{tag}\"' getenv={} -", environment == Environment::Inherited)
+        format!(
+            "cd / && condor_submit -terse 'MY.BtrunTag=\"{tag}\"' getenv={} -",
+            environment == Environment::Inherited
+        )
     }
 
     fn submission_in(&self, line: &str) -> Option<String> {
