@@ -2,7 +2,7 @@
 //!
 //! In that order, a job that the query no longer lists has written whatever it will write.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -103,6 +103,8 @@ impl Round<'_> {
         let listed = self.query(&jobs)?;
         let by_id: HashMap<(&str, Option<usize>), &Listed> =
             listed.iter().map(|job| ((&*job.submission, job.index), job)).collect();
+        let expanded: HashSet<&str> =
+            listed.iter().filter(|job| job.index.is_some()).map(|job| &*job.submission).collect();
         // Reversed, so that the first of a tag wins.
         let by_tag: HashMap<&str, &str> =
             listed.iter().rev().filter_map(|job| Some((job.tag.as_deref()?, &*job.submission))).collect();
@@ -121,10 +123,11 @@ impl Round<'_> {
                     .take(if known.index.is_some() { 2 } else { 3 })
                     .find_map(|index| by_id.get(&(id, index)))
             });
-            // A line for a whole array says nothing of a task that has ended.
+            // A line for a whole array says nothing of a task that has ended, or is missing among the listed ones.
+            let speaks_for_task = |line: &Listed| trace.ended.is_none() && !expanded.contains(&*line.submission);
             let line = line
                 .copied()
-                .filter(|line| line.index == known.index || known.index.is_none() || trace.ended.is_none());
+                .filter(|line| line.index == known.index || known.index.is_none() || speaks_for_task(line));
             let is_cancelled_outside = !job.is_cancelled && line.is_some_and(|line| line.phase == Phase::Cancelled);
             let news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
             if news != known {
