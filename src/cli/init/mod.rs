@@ -134,6 +134,8 @@ pub fn run(args: Args) -> Result<bool> {
     let shell = Shell::new(ssh.as_ref());
     let installed = discover::installed(&shell).context("cannot look for a scheduler")?;
     let backend = match args.backend {
+        // People call both of them PBS, but they take different headers.
+        Some(Backend::Pbs) if installed.contains(&Scheduler::Torque) => Backend::Torque,
         Some(backend) => backend,
         None => prompt.choice("Scheduler backend", Backend::of(discover::likeliest(&shell, &installed)))?,
     };
