@@ -70,6 +70,13 @@ impl<'a> Targets<'a> {
                 names.join(", ")
             );
         }
+        if let Some(asked) = &filter.queue {
+            let queues =
+                || config.profiles.iter().flat_map(|profile| &profile.catalog).flat_map(|catalog| &catalog.queues);
+            let known: Vec<&str> = queues().map(|(name, _)| name.as_str()).collect();
+            let is_known = known.is_empty() || queues().any(|(name, queue)| queue.answers_to(name, asked));
+            ensure!(is_known, "there is no queue {asked} (there are: {})", known.join(", "));
+        }
         let preferences = config.profiles.first().map(|profile| profile.file.defaults.clone()).unwrap_or_default();
         let is_narrowed = filter.backend != Backend::Auto || !filter.profiles.is_empty() || filter.queue.is_some();
         let mut all = Vec::new();
