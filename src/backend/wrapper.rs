@@ -84,8 +84,12 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
         .chain([dir.join(file_name(id, "btq")).into()])
         .chain(launch.args.iter().cloned())
         .collect();
-    line(&[b"termed=0; trap termed=1 TERM"]);
-    line(&[b"env -- ", &join(&words), b" </dev/null >>", &out, b" 2>>", &err, b"; code=$?"]);
+    // HTCondor sends TERM to the wrapper alone, and KILL only minutes later. The others signal every process.
+    let is_condor = spec.route.as_ref().is_some_and(|route| route.scheduler == Scheduler::Condor);
+    line(&[b"termed=0; trap 'termed=1", if is_condor { b"; trap : TERM; kill -TERM -- -$$" } else { b"" }, b"' TERM"]);
+    // In the background, since a trap waits for a command in the foreground.
+    line(&[b"(trap - INT QUIT; exec env -- ", &join(&words), b") </dev/null >>", &out, b" 2>>", &err, b" &"]);
+    line(&[b"while wait $!; code=$?; ((termed)) && kill -0 $! 2>/dev/null; do :; done"]);
     line(&[b"sync -- ", &out, b" ", &err, b" ", &output.unwrap_or_default(), b" 2>/dev/null"]);
     line(&[br#"echo "$code $(date +%s) $termed" >"$status.part" && mv -f -- "$status.part" "$status""#]);
     // Grid Engine reruns a job that exits with 99, and parks one that exits with 100.
