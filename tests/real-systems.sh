@@ -17,19 +17,29 @@ on_machines() {
     cargo test --locked --test machines -- --ignored --nocapture --test-threads 1 "$@"
 }
 
+# One thread for each scheduler. Built first, since there is no network among the rigs.
+on_schedulers() {
+    cargo test --locked --test schedulers --no-run
+    tests/rigs/with-schedulers.sh cargo test --locked --test schedulers -- --ignored --nocapture --test-threads 3 "$@"
+}
+
 case ${1:-} in
 install)
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
         xtb mopac nwchem iproute2 e2fsprogs binutils strace
     tests/rigs/vmrig.sh install
+    for rig in slurm sge condor sshd; do "tests/rigs/$rig.sh" install; done
     ;;
 quick)
     in_both_sets
+    on_schedulers --skip a_thousand_inputs
     on_machines one_folder_of_inputs a_partitioned_host a_power_cut
     ;;
 full)
     in_both_sets
+    on_schedulers --skip a_thousand_inputs
+    on_schedulers a_thousand_inputs
     on_machines
     cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
     ;;
