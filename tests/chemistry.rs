@@ -88,3 +88,16 @@ fn mpi_jobs_side_by_side_are_not_confined_to_one_core() {
     let all = lab.ok("grep Cpus_allowed_list /proc/self/status").out;
     assert_eq!([lab.read("a.log"), lab.read("b.log")], [all.clone(), all]);
 }
+
+#[test]
+#[ignore = "needs xtb and MOPAC"]
+fn inputs_that_would_trip_the_programs_are_handled() {
+    let lab = Lab::new();
+    for name in ["ts.data.mop", "x.mop.mop", r"b\s.mop"] {
+        lab.write(name, include_str!("data/mopac/water.mop"));
+    }
+    lab.ok("btrun task -t mopac").says("3 done");
+    assert!(lab.has("ts.data.arc"));
+    lab.write("empty.xyz", "");
+    lab.run("btrun task -t xtb").exits(1).says("the input is empty");
+}

@@ -103,6 +103,23 @@ mod pbs {
     }
 
     #[test]
+    fn a_lost_folder_or_a_damaged_record_costs_only_its_own_job() {
+        let lab = cluster("pbs");
+        turn_on(&lab, "stopped");
+        lab.write("sub/file", "");
+        let [homeless, damaged, sound] =
+            ["-C sub", "", "--env SECRET=1"].map(|flags| lab.submit(&format!("-B {flags}"), "true"));
+        assert_eq!(lab.ok(&format!("stat -c %a .btrun-{sound}.sh")).out, "600\n");
+        lab.write(PathBuf::from(text(&lab.job(&damaged), "job_dir")).join("job.json"), "");
+        fs::remove_dir_all(lab.dir.join("sub")).unwrap();
+        turn_off(&lab, "stopped");
+        lab.ok(&format!("btrun-q wait {sound}")).says("cancel it if its folder is gone");
+        assert_eq!(lab.job(&damaged)["reason"], "damaged");
+        lab.ok(&format!("btrun-q cancel {homeless}"));
+        await_forgotten(&lab);
+    }
+
+    #[test]
     fn a_batch_is_one_array_and_one_query() {
         for flavour in ["pbs", "torque"] {
             let lab = cluster(flavour);

@@ -56,3 +56,10 @@ fn every_type_is_loaded_and_its_program_looked_up() {
         assert!(!lab.has("ran"));
     }
 }
+
+#[test]
+fn a_broken_profile_is_a_problem() {
+    let lab = Lab::new();
+    lab.write(lab.home.join(".bane/task/btrun/profiles/default.yaml"), "kind: [\n");
+    assert!(lab.run("btrun doctor").exits(1).out.contains("default.yaml"));
+}

@@ -143,6 +143,15 @@ fn a_shutdown_requeues_the_job() {
     assert_ended(&lab, &id, "done", 2);
 }
 
+#[test]
+fn a_job_that_saves_its_state_at_a_shutdown_is_not_done() {
+    let lab = Lab::new();
+    let id = lab.submit("", &format!("trap 'exit 0' TERM; {}", gated()));
+    let [script, supervisor] = start(&lab, "btrun-worker");
+    [supervisor, script].into_iter().for_each(|pid| signal(pid, Signal::SIGTERM));
+    assert_eq!(lab.await_state(&id, "queued")["attempts"], 1);
+}
+
 const ALPHA: &str = "BTRUN_HOST=alpha btrun-worker --lease 2s";
 const BETA: &str = "BTRUN_HOST=beta btrun-worker -w 0.1";
 

@@ -147,6 +147,13 @@ fn assert_results_are_back(lab: &Lab, checkpoint: &str) {
 }
 
 #[test]
+fn links_and_files_with_an_inputs_time_come_back_from_scratch() {
+    let lab = scratch_lab("cp -p a.basis copy; ln -s a.chk link");
+    lab.ok("btrun task -t t");
+    assert_eq!([lab.read("copy"), lab.read("link")], ["a.basis\n", "1\n"]);
+}
+
+#[test]
 fn scratch_is_emptied_after_success_and_failure() {
     for (rest, code) in [("true", 0), ("exit 3", 1), ("exec false", 1), ("kill -KILL 0", 1)] {
         let lab = scratch_lab(rest);

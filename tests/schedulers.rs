@@ -411,6 +411,22 @@ fn over_ssh_inputs_go_out_and_results_come_back() {
 
 #[test]
 #[ignore = "needs the scheduler rigs"]
+fn over_ssh_no_result_is_lost_to_an_old_time_or_an_absent_folder() {
+    let site = remote_site("--remote-dir FAR/jobs");
+    site.write("in", "data\n");
+    let id = site.ok("btrun-submit -P far -- sh -c 'cp -p $0 copy; ln -s copy link' ./in").out;
+    site.await_empty_queue();
+    let [jobs, away] = ["jobs", "away"].map(|name| site.home.with_file_name("far").join(name));
+    fs::rename(&jobs, &away).unwrap();
+    assert_eq!(site.ok("btrun-q ls --ids").says("cannot read").out, id);
+    fs::rename(&away, &jobs).unwrap();
+    site.ok(&format!("btrun-q wait {id}"));
+    assert_eq!(site.names_in("."), ["copy", "in", "link"]);
+    assert_eq!(site.read("link"), "data\n");
+}
+
+#[test]
+#[ignore = "needs the scheduler rigs"]
 fn over_ssh_with_a_shared_file_system_jobs_run_in_place() {
     let site = remote_site("--shared-filesystem");
     let id = site.submit("", "pwd -P >where");

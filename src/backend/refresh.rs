@@ -53,6 +53,7 @@ impl Courier {
             let Some(job) = spool.job(&Entry::Sent(entry.clone()))? else { continue };
             let Some((stored, route)) = job.stored.ok().and_then(|stored| Some((stored.clone(), stored.spec.route?)))
             else {
+                spool.fail_if_damaged(&entry)?;
                 continue;
             };
             let tracked = Tracked {
@@ -74,7 +75,7 @@ impl Courier {
         for (route, jobs) in groups {
             let round = Round { spool, shell: self.shell(route.ssh.as_ref()), dialect: dialect(route.scheduler) };
             let refreshed = round
-                .run(jobs)
+                .look(jobs, false)
                 .with_context(|| format!("no news from {} of profile {}", route.scheduler.family(), route.profile));
             warnings.extend(refreshed.err().map(|error| format!("{error:#}")));
         }
@@ -89,17 +90,8 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    fn run(&self, jobs: Vec<Tracked>) -> Result<()> {
-        let missing = self.look(jobs, false)?;
-        if !missing.is_empty() {
-            std::thread::sleep(SECOND_LOOK_AFTER);
-            self.look(missing, true)?;
-        }
-        Ok(())
-    }
-
-    /// Returns the jobs that are gone without a word, unless this is the second look.
-    fn look(&self, jobs: Vec<Tracked>, is_second: bool) -> Result<Vec<Tracked>> {
+    /// Jobs that are gone without a word get a second look.
+    fn look(&self, jobs: Vec<Tracked>, is_second: bool) -> Result<()> {
         let listed = self.query(&jobs)?;
         let by_id: HashMap<(&str, Option<usize>), &Listed> =
             listed.iter().map(|job| ((&*job.submission, job.index), job)).collect();
@@ -111,7 +103,18 @@ impl Round<'_> {
         let traces = transfer::traces(self.shell, &jobs.iter().map(|job| (job.id(), &job.spec)).collect::<Vec<_>>())?;
 
         let (mut missing, mut over, mut to_cancel) = (Vec::new(), Vec::new(), Vec::new());
+        let mut unread = Ok(());
         for (mut job, trace) in jobs.into_iter().zip(traces) {
+            let trace = match trace {
+                Ok(trace) => trace,
+                Err(_) if job.is_cancelled || job.news.is_none() => Trace::default(),
+                Err(error) => {
+                    unread = unread.and(Err(
+                        error.context(format!("job {} (cancel it if its folder is gone for good)", job.id()))
+                    ));
+                    continue;
+                }
+            };
             let Some(known) = job.news.clone() else {
                 over.extend(self.sender_is_gone(&job).then(|| (job, never_sent(), trace)));
                 continue;
@@ -159,8 +162,12 @@ impl Round<'_> {
             let ids: String = to_cancel.iter().map(|id| format!(" '{id}'")).collect();
             self.shell.ask(format!("printf '%s\\0'{ids} | xargs -0 {}", self.dialect.cancel()))?;
         }
-        collect(self.spool, self.shell, &over)?;
-        Ok(missing)
+        let collected = collect(self.spool, self.shell, &over);
+        if !missing.is_empty() {
+            std::thread::sleep(SECOND_LOOK_AFTER);
+            self.look(missing, true)?;
+        }
+        collected.and(unread)
     }
 
     fn query(&self, jobs: &[Tracked]) -> Result<Vec<Listed>> {

@@ -150,6 +150,10 @@ impl Sender<'_> {
             {
                 Some(submission) => Ok(submission),
                 None if is_refusal(&answer) => return Err(answer.complaint()),
+                // At its cap Slurm says so and tries on until the time limit, so a last try may have got through.
+                None if answer.err.contains("temporarily unable to accept") => {
+                    Ok(self.find(dialect, &tag).ok_or_else(|| answer.complaint())?)
+                }
                 None => Err(answer.complaint()),
             },
             Err(error) => Err(format!("{error:#}")),
@@ -170,12 +174,15 @@ impl Sender<'_> {
         Ok(noted.into_iter().map(deliver).collect())
     }
 
+    fn find(&self, dialect: &dyn Dialect, tag: &str) -> Option<String> {
+        let listed = self.shell.ask(dialect.query(&[])).and_then(|answer| dialect.parse_query(&answer)).ok()?;
+        listed.into_iter().find(|job| job.tag.as_deref() == Some(tag)).map(|job| job.submission)
+    }
+
     fn search(&self, dialect: &dyn Dialect, tag: &str) -> Option<String> {
         let deadline = Instant::now() + command_limit() / 2;
         loop {
-            let listed =
-                self.shell.ask(dialect.query(&[])).and_then(|answer| dialect.parse_query(&answer)).unwrap_or_default();
-            let found = listed.into_iter().find(|job| job.tag.as_deref() == Some(tag)).map(|job| job.submission);
+            let found = self.find(dialect, tag);
             if found.is_some() || Instant::now() > deadline {
                 return found;
             }
@@ -186,7 +193,5 @@ impl Sender<'_> {
 
 fn is_refusal(answer: &Answer) -> bool {
     let said = format!("{}{}", answer.err, answer.out).to_lowercase();
-    // At its cap Slurm says so and tries on, until the time limit ends it.
-    said.contains("temporarily unable to accept")
-        || !matches!(answer.code, 0 | 124 | 129..=143) && !DOUBTS.iter().any(|sign| said.contains(sign))
+    !matches!(answer.code, 0 | 124 | 129..=143) && !DOUBTS.iter().any(|sign| said.contains(sign))
 }

@@ -1,8 +1,8 @@
 //! A job's files at its scheduler: in its own folder if that is shared, else copied there and back by `tar`.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::run::{keep_aside, sync_file};
 
 /// A stalled connection is noticed much sooner, by `ssh` itself.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(3600);
-/// Files are sent with this time, the start of 2000, so that whatever is newer is a result.
+/// Files are sent with this time, the start of 2000, so that any other shows a change.
 const LONG_AGO: u64 = 946_684_800;
 
 /// The folder there that holds the jobs' folders, if files have to be copied.
@@ -31,10 +31,14 @@ fn remote_root(spec: &Spec) -> Option<&Path> {
 pub fn stage(shell: &Shell, jobs: &[&Outgoing], launch: &Launch) -> Result<()> {
     let own_files =
         |job: &Outgoing| [("btq", job.job.script.clone()), ("sh", wrapper::wrapper(job.id, &job.job, launch))];
+    // The wrapper holds the values of `--env`.
+    let mode = if launch.stated.is_empty() { 0o644 } else { 0o600 };
     let Some(root) = jobs.first().and_then(|job| remote_root(&job.job.spec)) else {
         for (job, (suffix, bytes)) in jobs.iter().flat_map(|job| own_files(job).map(|file| (job, file))) {
             let path = job.job.spec.workdir.join(file_name(job.id, suffix));
-            fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+            let file = File::options().write(true).create(true).truncate(true).mode(mode).open(&path);
+            file.and_then(|mut file| file.write_all(&bytes))
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         return Ok(());
     };
@@ -48,8 +52,10 @@ pub fn stage(shell: &Shell, jobs: &[&Outgoing], launch: &Launch) -> Result<()> {
         archive.append_data(&mut header, Path::new(&id.to_string()).join(name), io::Read::take(data, size))
     };
     for job in jobs {
-        for (suffix, bytes) in own_files(job) {
-            add(job.id, Path::new(&file_name(job.id, suffix)), 0o644, bytes.len() as u64, &mut &bytes[..])?;
+        let names = job.side_files.iter().map(|name| Path::new(".").join(name).components().collect::<PathBuf>());
+        let sent: Vec<u8> = names.flat_map(|name| [name.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+        for (suffix, bytes) in own_files(job).into_iter().chain([("sent", sent)]) {
+            add(job.id, Path::new(&file_name(job.id, suffix)), mode, bytes.len() as u64, &mut &bytes[..])?;
         }
         for name in &job.side_files {
             let path = job.job.spec.workdir.join(name);
@@ -73,31 +79,31 @@ fn last_words(stderr: &[u8]) -> String {
     String::from_utf8_lossy(stderr).trim().lines().last().unwrap_or("the connection was lost").into()
 }
 
-/// An error is no news. All jobs have the same route.
-pub fn traces(shell: &Shell, jobs: &[(JobId, &Spec)]) -> Result<Vec<Trace>> {
+/// An error is no news: the outer one of any job, an inner one of that job. All have the same route.
+pub fn traces(shell: &Shell, jobs: &[(JobId, &Spec)]) -> Result<Vec<Result<Trace>>> {
     if jobs.first().is_none_or(|(_, spec)| remote_root(spec).is_none()) {
-        return jobs.iter().map(|(id, spec)| local_trace(*id, spec)).collect();
+        return Ok(jobs.iter().map(|(id, spec)| local_trace(*id, spec)).collect());
     }
     let stems: String =
         jobs.iter().map(|(id, spec)| quote_on_one_line(&run_dir(*id, spec).join(file_name(*id, ""))) + " ").collect();
-    // Opening the folder drops an NFS client's cached belief that a file is absent.
+    // Opening the folder drops an NFS client's cached belief that a file is absent. An empty file is being written.
     let answer = shell.ask(format!(
-        "for stem in {stems}; do claim= status=\n\
-         {{ : <\"${{stem%/*}}\"; read -r claim <\"${{stem}}claim\"; read -r status <\"${{stem}}status\"; }} 2>/dev/null\n\
-         echo \"$claim|$status\"; done"
+        "take() {{ [[ ! -s $stem$1 ]] || read -r \"$1\" <\"$stem$1\"; }}\n\
+         for stem in {stems}; do claim= status=\n\
+         {{ true <\"${{stem%/*}}\" && take claim && take status; }} 2>/dev/null && echo \"$claim|$status\" || echo unreadable; done"
     ))?;
-    let traces: Vec<Trace> = answer
-        .success()?
-        .lines()
-        .filter_map(|line| line.split_once('|'))
-        .map(|(claim, status)| Trace::parse(claim, status))
-        .collect();
-    ensure!(traces.len() == jobs.len(), "the jobs' status files cannot be read");
-    Ok(traces)
+    let lines: Vec<&str> = answer.success()?.lines().collect();
+    ensure!(lines.len() == jobs.len(), "the jobs' status files cannot be read");
+    let trace = |(line, (id, spec)): (&str, &(JobId, &Spec))| {
+        let (claim, status) =
+            line.split_once('|').with_context(|| format!("cannot read {}", run_dir(*id, spec).display()))?;
+        Ok(Trace::parse(claim, status))
+    };
+    Ok(lines.into_iter().zip(jobs).map(trace).collect())
 }
 
 fn local_trace(id: JobId, spec: &Spec) -> Result<Trace> {
-    let _ = File::open(&*spec.workdir);
+    File::open(&*spec.workdir).with_context(|| format!("cannot read {}", spec.workdir.display()))?;
     let read = |suffix| {
         let path = spec.workdir.join(file_name(id, suffix));
         match fs::read(&path) {
@@ -120,10 +126,14 @@ pub fn fetch(shell: &Shell, id: JobId, spec: &Spec) -> Result<()> {
     fs::create_dir_all(&*spec.workdir).with_context(here)?;
     let mut received = tempfile::tempfile_in(&*spec.workdir).with_context(here)?;
     let mark = format!("btrun-{:016x}", rand::random::<u64>());
+    // All but the files that were sent and still have their time: `cp -p` and `gzip` pass that time on.
     let pack = format!(
-        "set -o pipefail; cd {} && printf '\\n{mark}\\n' && find . -type f -newer {} -print0 | tar -c --null -T - -f -",
-        quote_on_one_line(&run_dir(id, spec)),
-        file_name(id, "sh")
+        "set -o pipefail; cd {dir} || exit; declare -A sent; while IFS= read -r -d '' f; do sent[$f]=1; done <{list} || exit; \
+         printf '\\n{mark}\\n'; find . -type f -print0 -o -type l -print0 | while IFS= read -r -d '' f; do \
+         [[ ${{sent[$f]}} && ! $f -nt {list} && ! $f -ot {list} ]] || printf '%s\\0' \"$f\"; done | \
+         tar -c --hard-dereference --null -T - -f -",
+        dir = quote_on_one_line(&run_dir(id, spec)),
+        list = file_name(id, "sent"),
     );
     let output =
         run_within(shell.command(pack.as_bytes()).stdin(Stdio::null()).stdout(received.try_clone()?), TRANSFER_LIMIT)?;
@@ -148,7 +158,8 @@ fn unpack(stream: impl io::Read, id: JobId, spec: &Spec) -> Result<()> {
             .path()?
             .components()
             .all(|part| matches!(part, std::path::Component::Normal(_) | std::path::Component::CurDir));
-        if !is_below || !entry.header().entry_type().is_file() || task.is_some_and(|task| *task.input == path) {
+        let kind = entry.header().entry_type();
+        if !is_below || !(kind.is_file() || kind.is_symlink()) || task.is_some_and(|task| *task.input == path) {
             continue;
         }
         if !SUFFIXES.iter().any(|suffix| path.ends_with(file_name(id, suffix))) {

@@ -3,6 +3,7 @@
 //! | `.btrun-ID.` | Written | Content |
 //! |---|---|---|
 //! | `btq`, `sh` | at submit | the job's script, and the wrapper that runs it |
+//! | `sent` | at submit | on a host that shares no files, the names of those that were sent |
 //! | `claim` | at the start | the submission's tag, the time and the node |
 //! | `out`, `err` | meanwhile | the logs |
 //! | `status` | at the end | the exit status, the time, and whether the scheduler sent TERM |
@@ -20,7 +21,7 @@ use crate::job::script::{self, join, quote};
 use crate::job::{JobId, Launch, NewJob, Scheduler, Spec, TaskInfo};
 use crate::run::{MPI_BINDING, THREAD_COUNTS};
 
-pub const SUFFIXES: [&str; 7] = ["sh", "btq", "claim", "out", "err", "status", "status.part"];
+pub const SUFFIXES: [&str; 8] = ["sh", "btq", "sent", "claim", "out", "err", "status", "status.part"];
 
 pub fn file_name(id: JobId, suffix: &str) -> String {
     format!(".btrun-{id}.{suffix}")

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 
 use super::ending::ending;
 use super::outputs::Streams;
-use super::start::{rescue_scratch, start};
+use super::start::{start, start_rescue};
 use super::tenure::Tenure;
 use super::tree::Tree;
-use super::watch::{Interruption, watch};
+use super::watch::{Interruption, Subject, watch};
 use super::{Assignment, Reply, Supervisor};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason};
 use crate::os;
@@ -119,9 +119,13 @@ impl Holder<'_> {
         }
 
         let spec = &job.stored.spec;
-        let ended = watch(self.supervisor, self.tenure, started.pid, spec.time_limit_ms.map(Duration::from_millis));
+        let time_limit = spec.time_limit_ms.map(Duration::from_millis);
+        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit });
         if ended.interruption != Some(Interruption::Superseded) && !ended.status.success() {
-            rescue_scratch(job, &attempt, &spool.script_path(&self.tenure.claim()), &started);
+            let rescue = start_rescue(job, &attempt, &spool.script_path(&self.tenure.claim()), &started);
+            if let Some(pid) = rescue {
+                watch(self.supervisor, self.tenure, pid, Subject::Rescue);
+            }
         }
         match ended.interruption {
             Some(Interruption::Superseded) => false,

@@ -65,7 +65,7 @@ pub fn start(
 
 /// A script that was killed could not bring its results back from scratch, so it is run once more to
 /// do only that. If this fails too, they stay in scratch, and the next run of the input fetches them.
-pub fn rescue_scratch(job: &Runnable, attempt: &Attempt, script_path: &Path, started: &Started) {
+pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, started: &Started) -> Option<i32> {
     let rescue = || {
         let variables =
             environment::for_attempt(&job.stored, &job.launch, attempt, false, |name| std::env::var_os(name));
@@ -73,11 +73,9 @@ pub fn rescue_scratch(job: &Runnable, attempt: &Attempt, script_path: &Path, sta
         let mut command = Command::new(program);
         command.args(&words[1..]).env_clear().envs(&variables).env(TaskInfo::RESCUE_VARIABLE, "1");
         command.stdin(Stdio::null()).stderr(started.streams.files[1].try_clone()?);
-        anyhow::Ok(tree::with_mark(attempt.token, || command.spawn())?.wait()?)
+        anyhow::Ok(tree::with_mark(attempt.token, || command.spawn())?.id() as i32)
     };
-    if job.stored.spec.task.as_ref().is_some_and(|task| task.has_scratch) {
-        let _ = rescue();
-    }
+    job.stored.spec.task.as_ref().filter(|task| task.has_scratch).and_then(|_| rescue().ok())
 }
 
 /// The interpreter is started by name, so the spool may lie on a `noexec` mount.

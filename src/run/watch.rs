@@ -18,12 +18,23 @@ use crate::os;
 const LINGER: Duration = Duration::from_millis(500);
 const LINGER_GRACE: Duration = Duration::from_secs(5);
 const TIME_LIMIT_GRACE: Duration = Duration::from_secs(10);
+const RESCUE_LIMIT: Duration = Duration::from_secs(3600);
 const ENDING_POLL: Duration = Duration::from_millis(50);
-/// A failure this soon after the supervisor got TERM is put down to a shutdown, not to the job.
+/// An end this soon after the supervisor got TERM is put down to a shutdown. Even exit status 0 is:
+/// programs answer TERM by saving their state and leaving.
 const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
 /// A shutdown's TERM may reach the job first.
 const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
 const TREE: Tree = Tree::BelowThisProcess;
+
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Script {
+        time_limit: Option<Duration>,
+    },
+    /// Fetching results from scratch, often after a cancel.
+    Rescue,
+}
 
 /// Why the job did not end by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +87,11 @@ impl Escalation {
     }
 }
 
-pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, time_limit: Option<Duration>) -> Ended {
+pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subject) -> Ended {
+    let (time_limit, can_be_cancelled) = match subject {
+        Subject::Script { time_limit } => (time_limit, true),
+        Subject::Rescue => (Some(RESCUE_LIMIT), false),
+    };
     let deadline = time_limit.map(|limit| os::uptime() + limit);
     let mut escalation = Escalation { term_at: None, kill_at: Duration::MAX, termed: false };
     let (mut status, mut usage, mut interruption) = (None, Usage::default(), None);
@@ -90,7 +105,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, time_limit: Opt
         if tenure.is_lost() {
             interruption = Some(Interruption::Superseded);
             escalation.schedule(now, Duration::ZERO);
-        } else if let Some(grace) = tenure.cancel_grace() {
+        } else if let Some(grace) = tenure.cancel_grace().filter(|_| can_be_cancelled) {
             interruption = interruption.or(status.is_none().then_some(Interruption::Cancelled));
             escalation.schedule(now, grace);
         } else if status.is_none() && deadline.is_some_and(|deadline| now >= deadline) {
@@ -129,12 +144,12 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, time_limit: Opt
 
 fn is_shutdown(supervisor: &Supervisor, status: ExitStatus, terminated_at: Option<Duration>) -> bool {
     if let Some(at) = terminated_at {
-        return !status.success() && os::uptime() - at < SHUTDOWN_WINDOW;
+        return os::uptime() - at < SHUTDOWN_WINDOW;
     }
     if status.signal() == Some(libc::SIGTERM) || status.code() == Some(128 + libc::SIGTERM) {
         std::thread::sleep(SHUTDOWN_LAG);
     }
-    !status.success() && supervisor.terminated.load(Relaxed)
+    supervisor.terminated.load(Relaxed)
 }
 
 /// Collects every child that has ended, and says whether any is left.

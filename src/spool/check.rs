@@ -181,6 +181,10 @@ impl Spool {
                 self.sync(&folder)?;
                 format!("moved into {}", folder.display())
             }
+            Remedy::Fail(sent) if sent.bucket.area == Area::Sent => {
+                self.fail_if_damaged(sent)?;
+                "kept as a failed job".into()
+            }
             Remedy::Fail(waiting) => {
                 self.close_waiting(waiting, self.errand(), Outcome::failed(Reason::Damaged, &problem.fault))?;
                 "kept as a failed job".into()

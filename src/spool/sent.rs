@@ -9,13 +9,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::claim::log_paths;
+use super::claim::{describe_damage, log_paths};
 use super::disk::Durability;
 use super::error::Optional;
 use super::files::json_line;
 use super::keys::key_of;
 use super::{Area, CANCEL_FILE, Claim, Purpose, Result, Spool, Waiting};
-use crate::job::{Attempt, Digest, GpuSet, JobId, Spec, Token};
+use crate::job::{Attempt, Digest, GpuSet, JobId, Outcome, Reason, Spec, Token};
 
 const NEWS_FILE: &str = "scheduler.json";
 /// Fetching results can take long, and taking the job over would only fetch them twice.
@@ -91,6 +91,17 @@ impl Spool {
             key_of(spec).map(|key| self.release_key(key, job.ticket.id)).transpose()?;
         }
         Ok(())
+    }
+
+    /// Without its specification, nobody can ask a job's scheduler about it.
+    pub fn fail_if_damaged(&self, job: &Waiting) -> Result<()> {
+        match self.load_spec(&self.waiting_dir(job), job.ticket.id) {
+            Err(error) if !error.may_pass() => {
+                let message = format!("{}; its scheduler may still run it", describe_damage(&error));
+                self.close_waiting(job, Purpose::Collect, Outcome::failed(Reason::Damaged, message)).map(drop)
+            }
+            loaded => loaded.map(drop),
+        }
     }
 
     /// Claims a job whose scheduler is done with it. `None` if another process was first.

@@ -14,11 +14,14 @@ btrun_empty_scratch() {
             # shellcheck disable=SC2053  # it is a glob
             [[ ${name##*/} == $glob ]] && continue 2
         done
-        [[ $name == "${ACTUAL_INPUT_FILE#./}" ]] && continue
+        [[ $name == "${ACTUAL_INPUT_FILE#./}" || -L $file && $name == "${ACTUAL_OUTPUT_FILE#./}" ]] && continue
+        # An old time alone does not make it an input: `cp -p` and `gzip` pass that time on.
+        [[ ! $file -nt $scratch/.btrun-scratch && -e $btrun_home/$name ]] && continue
         # Copied and synced before anything is removed. A file that is there already becomes NAME.~1~.
         { [[ $name != */* ]] || mkdir -p -- "$to/${name%/*}"; } && mkdir -p -- "$to" &&
-            cp -p --backup=numbered -- "$file" "$to/$name" && sync -- "$to/$name" && rm -f -- "$file" || failed=1
-    done < <(find "$scratch" -type f -newer "$scratch/.btrun-scratch" -print0)
+            cp -Pp --backup=numbered -- "$file" "$to/$name" && { [[ -L $file ]] || sync -- "$to/$name"; } &&
+            rm -f -- "$file" || failed=1
+    done < <(find "$scratch" -type f -print0 -o -type l -print0)
     if [[ $failed ]]; then
         echo "btrun: not all results could be brought back; they are kept in $HOSTNAME:$scratch" >&2
         return 98

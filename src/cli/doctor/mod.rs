@@ -59,6 +59,14 @@ pub fn run(args: Args) -> Result<bool> {
     if let Err(error) = types::check(args.config_dir.as_deref(), &mut found) {
         found.add(Level::Problem, "types", format_args!("{error:#}"));
     }
+    match crate::target::Config::load(None) {
+        Ok(config) => {
+            found.add(Level::Ok, "profiles", format_args!("{} loaded", counted(config.profiles.len(), "profile")))
+        }
+        Err(error) => {
+            found.add(Level::Problem, "profiles", format_args!("{error:#}; mend it, or run 'btrun init --force'"))
+        }
+    }
     match logind::logout_hazard() {
         Some(hazard) => found.add(Level::Warning, "logind", hazard),
         None => found.add(Level::Ok, "logind", "no sign that a logout would end jobs"),
