@@ -446,6 +446,16 @@ queues:
     }
 
     #[test]
+    fn a_catalog_copied_from_a_web_page_or_saved_on_windows_loads() {
+        let lab = slurm_lab();
+        let plain = include_str!("data/catalog.yaml");
+        for copy in [plain.replace("  ", "\u{a0} "), format!("\u{feff}{}", plain.replace('\n', "\r\n"))] {
+            catalog(&lab, "default", &copy);
+            assert_directives(text(&plan(&lab, ""), "script"), &["-p normal", "--mem=16000M"]);
+        }
+    }
+
+    #[test]
     fn an_unknown_placeholder_is_named() {
         let lab = slurm_lab();
         catalog(&lab, "default", &(one_queue("slurm", "mine", 8, 1) + "    header_lines: ['#SBATCH -n {{coers}}']\n"));

@@ -313,7 +313,9 @@ on_each_scheduler!(slurm: Kind::Slurm, sge: Kind::Sge, condor: Kind::Condor);
 #[ignore = "needs the scheduler rigs"]
 fn a_catalog_of_the_original_renders_its_header_as_written() {
     let site = Site::bare(Kind::Slurm);
-    site.write(site.home.join(".bane/task/btrun/queues/default.yaml"), include_str!("data/catalog.yaml"));
+    // As it is when copied from the original's web page.
+    let catalog = include_str!("data/catalog.yaml").replace("  ", "\u{a0} ");
+    site.write(site.home.join(".bane/task/btrun/queues/default.yaml"), catalog);
     site.define("t", r#"echo "$CORES $BTRUN_QUEUE $SLURM_NTASKS" >"$ACTUAL_OUTPUT_FILE""#);
     site.write("water.in", "");
     let planned = site.ok("btrun task -t t -d --json").json().remove(0);

@@ -99,9 +99,9 @@ fn yaml_files(dir: &Path) -> Result<Vec<(String, PathBuf)>> {
     Ok(files)
 }
 
-/// Lossy, since comments may be in GBK.
+/// Lossy, since comments may be in GBK. Text copied from a web page is indented with no-break spaces.
 fn read(path: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&typed_file::read(path, MIB)?).into_owned())
+    Ok(String::from_utf8_lossy(&typed_file::read(path, MIB)?).replace('\u{a0}', " "))
 }
 
 fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
