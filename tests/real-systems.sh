@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 
 in_both_sets() {
     cargo test --locked --test chemistry -- --ignored
-    cargo test --locked --test faults -- --ignored
+    cargo test --locked --test faults -- --ignored --skip a_long_kill_storm
 }
 
 # The tests take turns on one rig anyway, and this way their timelines stay apart.
@@ -41,6 +41,7 @@ full)
     on_schedulers --skip a_thousand_inputs
     on_schedulers a_thousand_inputs
     on_machines
+    cargo test --locked --test faults a_long_kill_storm -- --ignored --nocapture
     cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
     ;;
 *)
