@@ -60,6 +60,13 @@ fn every_type_is_loaded_and_its_program_looked_up() {
 #[test]
 fn a_broken_profile_is_a_problem() {
     let lab = Lab::new();
-    lab.write(lab.home.join(".bane/task/btrun/profiles/default.yaml"), "kind: [\n");
-    assert!(lab.run("btrun doctor").exits(1).out.contains("default.yaml"));
+    for (text, cause) in [
+        ("kind: [\n", "default.yaml"),
+        ("local:\n  max_cores: 8G\n", "default.yaml:2: expected a whole number"),
+        ("local:\n  role:\n", "the value is missing"),
+    ] {
+        lab.write(lab.home.join(".bane/task/btrun/profiles/default.yaml"), text);
+        let said = lab.run("btrun doctor").exits(1).out;
+        assert!(said.contains(cause), "{said}");
+    }
 }

@@ -94,7 +94,7 @@ fn mpi_binding_is_off_unless_the_user_sets_it() {
 #[test]
 fn xtb_gets_a_large_stack_and_a_segfault_is_explained() {
     let lab = Lab::new();
-    lab.write("a.xyz", "");
+    lab.write("a.xyz", "1\n\nHe 0 0 0\n");
     lab.stand_in("xtb", "echo $(ulimit -s) $OMP_STACKSIZE; echo ' * finished run on'");
     // A site that forbids more than 16 MiB.
     lab.ok("bash -c 'ulimit -S -s 4096; ulimit -H -s 16384; exec btrun task -t xtb'");
@@ -270,7 +270,7 @@ fn a_finished_log_is_never_overwritten() {
 #[test]
 fn the_shells_thread_count_does_not_reach_xtb() {
     let lab = Lab::new();
-    lab.write("a.xyz", "");
+    lab.write("a.xyz", "1\n\nHe 0 0 0\n");
     lab.stand_in("xtb", "echo $OMP_NUM_THREADS $MKL_NUM_THREADS; echo ' * finished run on'");
     lab.ok("OMP_NUM_THREADS=64 MKL_NUM_THREADS=64 btrun task -t xtb -n 1");
     assert!(lab.read("a.out").starts_with("1 1\n"));

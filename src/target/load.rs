@@ -107,11 +107,16 @@ fn read(path: &Path) -> Result<String> {
 fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     serde_saphyr::from_str(text).map_err(|error| {
         let line = error.location().map(|location| format!(":{}", location.line())).unwrap_or_default();
-        anyhow!(
-            "{}{line}: {}",
-            path.display(),
-            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
-        )
+        let text = error.to_string();
+        let cause = match text.lines().next().unwrap_or_default().trim_start_matches("error: ") {
+            // These two are in the parser's words, which name Rust types.
+            cause if cause.contains("cannot deserialize null") => "the value is missing: write one, or remove the line",
+            cause if ["u32", "u64", "usize", "i32"].iter().any(|kind| cause.ends_with(kind)) => {
+                "expected a whole number, without quotes or a unit"
+            }
+            cause => cause,
+        };
+        anyhow!("{}{line}: {cause}", path.display())
     })
 }
 
