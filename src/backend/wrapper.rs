@@ -70,7 +70,7 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
         line(&[b"output=", output, br#" n=1; while [[ -e $output.$n ]]; do ((n++)); done"#]);
         line(&[br#"[[ ! -f $output ]] || mv -- "$output" "$output.$n" || exit 97"#]);
     }
-    let named = spec.streams.paths(&dir, id).map(|path| path.map(quote));
+    let named = spec.streams.paths(&dir, id, spec.element).map(|path| path.map(quote));
     named.iter().flatten().filter(|_| !spec.streams.shared).for_each(|path| line(&[b": >", path]));
     let [out, err] = named;
     let (out, err) = (out.unwrap_or(own("out")), err.unwrap_or(own("err")));

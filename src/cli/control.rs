@@ -1,18 +1,21 @@
-//! The flags that `btrun-submit` and `btrun task` share for when and how long a job runs.
+//! The flags that `btrun-submit` and `btrun task` share for when, where and how long a job runs.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use jiff::{Timestamp, ZonedDateTime};
 
 use super::place::SpoolArg;
-use super::queue::resolve;
+use super::queue::{require_own, resolve};
 use crate::job::units::parse_duration;
-use crate::job::{Dependency, Spec};
+use crate::job::{Dependency, Launch, Spec, parse_moment, parse_named};
+use crate::os::Host;
 use crate::spool::Entry;
 use crate::target::Demand;
 
-const MAX_PRIORITY: i64 = 1_000_000;
+const MAX_PRIORITY: i32 = 1_000_000;
 const MAX_RETRIES: i64 = 1000;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -21,7 +24,7 @@ pub struct Control {
     #[arg(long, value_name = "DURATION", value_parser = parse_time_limit)]
     time: Option<Duration>,
     /// Higher starts first [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-MAX_PRIORITY..=MAX_PRIORITY))]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = parse_priority)]
     priority: Option<i32>,
     /// Start only after these jobs are done; fail if one of them is not
     #[arg(long, value_name = "JOB,...", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
@@ -32,9 +35,21 @@ pub struct Control {
     /// Start only after 'btrun-q release'
     #[arg(long)]
     pub hold: bool,
+    /// Start no sooner than this: 18:30, 'tomorrow 8:00', '2026-08-23 18:30' or +2h
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, &ZonedDateTime::now()))]
+    begin: Option<Timestamp>,
     /// Run again after a failure, up to this many times
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_RETRIES))]
     retries: Option<u32>,
+    /// Run only on this host
+    #[arg(long, value_name = "NAME", value_parser = Host::parse_name)]
+    host: Option<String>,
+    /// Take N of something that workers offer, such as licences; may be repeated
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_named)]
+    resource: Vec<(String, u32)>,
+    /// Run this shell command once the job has ended, in any way; BTRUN_STATE says how
+    #[arg(long, value_name = "COMMAND")]
+    on_finish: Option<OsString>,
     #[arg(skip)]
     dependencies: Vec<Dependency>,
 }
@@ -43,6 +58,11 @@ fn parse_time_limit(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|limit| limit.as_millis() > 0)
         .ok_or("a time limit cannot be 0; leave it out for none".into())
+}
+
+pub fn parse_priority(text: &str) -> Result<i32, String> {
+    let priority = text.trim().parse().ok().filter(|priority| (-MAX_PRIORITY..=MAX_PRIORITY).contains(priority));
+    priority.ok_or(format!("a priority is a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}"))
 }
 
 impl Control {
@@ -54,17 +74,25 @@ impl Control {
             after: [weaker.after, self.after].concat(),
             after_any: [weaker.after_any, self.after_any].concat(),
             hold: self.hold || weaker.hold,
+            begin: self.begin.or(weaker.begin),
             retries: self.retries.or(weaker.retries),
+            host: self.host.or(weaker.host),
+            resource: [weaker.resource, self.resource].concat(),
+            on_finish: self.on_finish.or(weaker.on_finish),
             dependencies: Vec::new(),
         }
     }
 
     /// Finds the jobs that `--after` and `--after-any` name.
     pub fn resolve(&mut self, place: &SpoolArg) -> Result<()> {
-        for (names, needs_success) in [(&self.after, true), (&self.after_any, false)] {
-            let Some(first) = names.first() else { continue };
+        for (stated, needs_success) in [(&self.after, true), (&self.after_any, false)] {
+            let Some(first) = stated.first() else { continue };
+            // A submit prints its ids on lines of their own, and they can be passed on as they are.
+            let names: Vec<String> = stated.iter().flat_map(|ids| ids.split_whitespace()).map(Into::into).collect();
+            ensure!(!names.is_empty(), "--after and --after-any need a job's id");
             let spool = place.open_existing()?.with_context(|| format!("there is no job {first}"))?;
-            for parent in resolve(&spool, names)? {
+            for found in resolve(&spool.with_others()?, &names)? {
+                let parent = require_own(found)?;
                 // Workers do not ask schedulers, so its end could go unnoticed for ever.
                 ensure!(
                     !matches!(parent, Entry::Sent(_)),
@@ -82,10 +110,14 @@ impl Control {
             (self.priority.unwrap_or(0) != 0, "--priority"),
             (!self.dependencies.is_empty(), "--after"),
             (self.hold, "--hold"),
+            (self.begin.is_some(), "--begin"),
             (self.retries.unwrap_or(0) > 0, "--retries"),
+            (self.host.is_some(), "--host"),
+            (!self.resource.is_empty(), "--resource"),
+            (self.on_finish.is_some(), "--on-finish"),
         ];
         let local_only = local_flags.iter().find(|(is_given, _)| *is_given).map(|(_, flag)| *flag);
-        Demand { walltime: self.time, local_only, ..demand }
+        Demand { walltime: self.time, local_only: local_only.or(demand.local_only), ..demand }
     }
 
     pub fn apply(&self, spec: Spec) -> Spec {
@@ -94,8 +126,17 @@ impl Control {
             priority: self.priority.unwrap_or(0),
             after: self.dependencies.clone(),
             hold: self.hold,
+            begin: self.begin,
             retries: self.retries.unwrap_or(0),
+            host: self.host.clone(),
+            named: self.resource.iter().cloned().collect(),
+            has_hook: self.on_finish.is_some(),
             ..spec
         }
+    }
+
+    /// The hook's command is private, like the environment.
+    pub fn add_hook(&self, launch: Launch) -> Launch {
+        Launch { on_finish: self.on_finish.clone(), ..launch }
     }
 }

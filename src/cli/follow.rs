@@ -22,7 +22,7 @@ pub enum Stream {
 /// The files that hold a stream. A task's output file counts as standard output.
 pub fn files_of(job: &Job, attempt: &Attempt, stream: Stream) -> Vec<PathBuf> {
     let index = usize::from(stream == Stream::Err);
-    let named = job.spec().and_then(|spec| spec.streams.paths(&spec.workdir, job.entry.id())[index].take());
+    let named = job.spec().and_then(|spec| spec.stream_paths(job.entry.id())[index].take());
     let at_scheduler = job.spec().filter(|spec| spec.route.is_some() && !job.entry.is_finished());
     let logs = at_scheduler.map_or_else(|| job.log_paths(attempt), |spec| live_logs(job.entry.id(), spec));
     let own = named.unwrap_or_else(|| logs[index].clone());

@@ -95,6 +95,7 @@ pub fn queue_main() -> ExitCode {
 fn main(command: impl FnOnce() -> Result<bool>) -> ExitCode {
     let result = match &env::args_os().skip(1).take(4).collect::<Vec<_>>()[..] {
         [flag, spool] if flag == SUPERVISE_FLAG => run::serve(Path::new(spool)).map(|()| true),
+        [flag, spool] if flag == run::hook::HOOKS_FLAG => run::hook::serve(Path::new(spool)).map(|()| true),
         [flag, spool, settings] if flag == DETACHED_FLAG => detach::serve(Path::new(spool), settings).map(|()| true),
         _ => command(),
     };

@@ -26,9 +26,9 @@ impl SpoolArg {
         Ok(Spool::open(&self.path()?, Actor::current()?)?)
     }
 
-    /// For looking at jobs, after asking the schedulers that have any.
-    pub fn open_current(&self) -> Result<Spool> {
-        self.open().inspect(|spool| super::target::refresh(&mut Default::default(), spool))
+    /// For looking at the jobs of all members, after asking the schedulers that have any of this user's.
+    pub fn open_current(&self) -> Result<Vec<Spool>> {
+        Ok(self.open().inspect(|spool| super::target::refresh(&mut Default::default(), spool))?.with_others()?)
     }
 
     /// For adding, running or changing jobs, which only the spool's owner may do.

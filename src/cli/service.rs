@@ -25,8 +25,8 @@ pub fn install(manager: Option<Manager>, spool: &Spool, flags: Vec<String>) -> R
     let mut words: Vec<OsString> = vec![env::current_exe().context("cannot find this program's own path")?.into()];
     // Present if this is `btrun worker`.
     words.extend(env::args_os().nth(1).filter(|word| word == "worker"));
-    let root = spool.root().canonicalize().with_context(|| format!("cannot find {}", spool.root().display()))?;
-    words.extend(["--spool".into(), spool.root().into()]);
+    let root = spool.address().canonicalize().with_context(|| format!("cannot find {}", spool.address().display()))?;
+    words.extend(["--spool".into(), spool.address().into()]);
     words.extend(flags.into_iter().map(OsString::from));
     let service = Service {
         name: format!("btrun-worker-{:08x}", Digest::of(root.as_os_str().as_bytes()).short()),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output::report;
 use crate::backend::Courier;
 use crate::job::{JobId, Outcome};
-use crate::spool::{Area, Entry, Spool, Tracker};
+use crate::spool::{Area, End, Entry, Spool, Tracker};
 
 /// Schedulers are asked less and less often, since their operators mind.
 const MIN_QUERY_PAUSE: Duration = Duration::from_secs(1);
@@ -53,10 +53,11 @@ impl<'a> Vigil<'a> {
     pub fn poll(&mut self) -> Result<Vec<(JobId, Option<Entry>)>> {
         anyhow::ensure!(!self.spool.is_deleted(), "the spool {} was removed", self.spool.root().display());
         if Instant::now() >= self.next_query {
-            if self
-                .spool
-                .sent()
-                .is_ok_and(|sent| sent.iter().any(|job| self.tracker.pending().contains(&job.ticket.id)))
+            if !self.spool.is_foreign()
+                && self
+                    .spool
+                    .sent()
+                    .is_ok_and(|sent| sent.iter().any(|job| self.tracker.pending().contains(&job.ticket.id)))
             {
                 super::target::refresh(&mut self.courier, self.spool);
             }
@@ -75,12 +76,16 @@ impl<'a> Vigil<'a> {
 }
 
 /// What went wrong with a job that has ended, with its name; `None` if it is done.
-pub fn mishap(spool: &Spool, entry: Option<&Entry>) -> Result<Option<(String, String)>> {
+pub fn mishap(spool: &Spool, id: JobId, entry: Option<&Entry>) -> Result<Option<(String, String)>> {
     if matches!(entry, Some(Entry::Finished(finished)) if finished.bucket.area == Area::Done) {
         return Ok(None);
     }
     let Some(job) = entry.map(|entry| spool.job(entry)).transpose()?.flatten() else {
-        return Ok(Some(("?".into(), "is no longer in the spool".into())));
+        return Ok(match spool.ends(vec![(id, None)])?[..] {
+            [(_, End::Done)] => None,
+            [(_, End::Failed)] => Some(("?".into(), "did not succeed, and was pruned".into())),
+            _ => Some(("?".into(), "is no longer in the spool".into())),
+        });
     };
     let name = job.spec().map_or_else(|| "?".into(), |spec| spec.name.clone());
     Ok(job.outcome().filter(|outcome| *outcome != Outcome::Done).map(|outcome| (name, outcome.to_string())))
@@ -92,7 +97,7 @@ pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> 
     let mut all_done = true;
     loop {
         for (id, entry) in vigil.poll()? {
-            if let Some((name, what)) = mishap(spool, entry.as_ref())? {
+            if let Some((name, what)) = mishap(spool, id, entry.as_ref())? {
                 report(format_args!("job {id} ({name}) {what}"));
                 all_done = false;
             }

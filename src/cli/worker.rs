@@ -8,9 +8,11 @@ use super::output::{report, usage};
 use super::place::SpoolArg;
 use super::service::{self, Manager};
 use crate::job::units::{parse_cores, parse_duration, parse_memory};
-use crate::job::{Capacity, GpuSet};
+use crate::job::{Capacity, GpuSet, parse_named};
 use crate::os::Actor;
+use crate::spool::Spool;
 use crate::target::Config;
+use crate::worker::topology::Topology;
 use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach};
 
 /// Run queued jobs on this host
@@ -29,6 +31,15 @@ pub struct Args {
     memory: Option<u64>,
     #[command(flatten)]
     runner: RunnerArgs,
+    /// Offer N of something, such as licences, to the jobs of all hosts together; may be repeated
+    #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_named)]
+    resource: Vec<(String, u32)>,
+    /// Give each job whole cores of its own, on one NUMA node where possible
+    #[arg(long)]
+    pin: bool,
+    /// Kill a job whose processes together use more memory than it reserved
+    #[arg(long)]
+    enforce_memory: bool,
     /// How long this host may be silent before another takes its jobs [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = parse_lease)]
     lease: Option<Duration>,
@@ -59,6 +70,9 @@ impl Args {
             cores,
             memory,
             runner,
+            resource,
+            pin,
+            enforce_memory,
             lease,
             until_empty,
             idle_exit,
@@ -78,7 +92,13 @@ impl Args {
             ("idle-exit", seconds(idle_exit)),
         ];
         let flags = valued.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        flags.chain(until_empty.then(|| "--until-empty".into())).chain(local.then(|| "--local".into())).collect()
+        let named = resource.iter().map(|(name, amount)| format!("--resource={name}={amount}"));
+        let switches =
+            [(until_empty, "until-empty"), (local, "local"), (pin, "pin"), (enforce_memory, "enforce-memory")];
+        flags
+            .chain(named)
+            .chain(switches.into_iter().filter(|(is_on, _)| **is_on).map(|(_, flag)| format!("--{flag}")))
+            .collect()
     }
 }
 
@@ -122,7 +142,8 @@ impl RunnerArgs {
     /// Settings for a worker on this machine that stays until it is stopped.
     pub fn settings(&self, config: &Config, cores: Option<u32>, memory_mb: Option<u64>) -> Result<Settings> {
         let detected = capacity::detect();
-        let host = config.local_for(&Actor::current()?.host).map_or(detected, |(_, local)| local.capacity(detected));
+        let host =
+            config.local_for(&Actor::current()?.host).map(|(_, local)| local.capacity(&detected)).unwrap_or(detected);
         let gpu_ids = match (self.gpus, self.gpu_ids) {
             (Some(count), Some(ids)) if count > ids.count() => {
                 return Err(usage(format!("--gpus {count} is more than the {} that --gpu-ids lists", ids.count())));
@@ -132,10 +153,34 @@ impl RunnerArgs {
             (Some(count), None) => (0..count).collect(),
             (None, ids) => ids.unwrap_or(host.gpu_ids),
         };
-        let limits =
-            Capacity { cores: cores.unwrap_or(host.cores), memory_mb: memory_mb.unwrap_or(host.memory_mb), gpu_ids };
-        Ok(Settings { host, limits, poll: self.poll.unwrap_or(DEFAULT_POLL), lease: DEFAULT_LEASE, idle_exit: None })
+        let limits = Capacity {
+            cores: cores.unwrap_or(host.cores),
+            memory_mb: memory_mb.unwrap_or(host.memory_mb),
+            gpu_ids,
+            named: host.named.clone(),
+        };
+        Ok(Settings {
+            host,
+            limits,
+            poll: self.poll.unwrap_or(DEFAULT_POLL),
+            lease: DEFAULT_LEASE,
+            idle_exit: None,
+            pin: false,
+            enforce_memory: false,
+        })
     }
+}
+
+/// Says so if a shared spool cuts what flags asked for.
+pub fn fit_to_spool(settings: Settings, spool: &Spool) -> Result<Settings> {
+    let fitted = settings.clone().for_spool(spool)?;
+    if settings.limits != settings.host
+        && settings.limits.within(&fitted.limits)
+            != (Capacity { named: fitted.limits.named.clone(), ..settings.limits })
+    {
+        report(format_args!("warning: on a shared spool, flags cannot exceed the host's {}", fitted.host));
+    }
+    Ok(fitted)
 }
 
 /// An error where `btrun init` has turned local execution off.
@@ -156,16 +201,27 @@ pub fn run(args: Args) -> Result<bool> {
     if !args.local {
         require_local_execution(&config)?;
     }
-    let settings = Settings {
+    let mut settings = Settings {
+        pin: args.pin,
+        enforce_memory: args.enforce_memory,
         lease: args.lease.unwrap_or(DEFAULT_LEASE),
         idle_exit: args.until_empty.then_some(Duration::ZERO).or(args.idle_exit),
         ..args.runner.settings(&config, args.cores, args.memory)?
     };
+    settings.limits.named.extend(args.resource.iter().cloned());
     let spool = args.spool.open_own()?;
+    let settings = fit_to_spool(settings, &spool)?;
+    if let Some(physical) =
+        args.pin.then(|| Topology::detect().core_count()).filter(|cores| *cores < settings.limits.cores)
+    {
+        return Err(usage(format!(
+            "--pin gives each job cores of its own, and there are only {physical}: lower --cores"
+        )));
+    }
     if let Some(manager) = args.install_service {
         return service::install(manager, &spool, args.restated()).map(|()| true);
     }
-    let about = format!("on {} with {}, for {}", spool.me().host.name(), settings.limits, spool.root().display());
+    let about = format!("on {} with {}, for {}", spool.me().host.name(), settings.limits, spool.address().display());
     if args.detach {
         let pid = detach::start(&spool, &settings)?;
         report(format_args!("worker {pid} runs in the background {about}"));

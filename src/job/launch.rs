@@ -12,6 +12,7 @@ pub struct Launch {
     pub inherited: Vec<(OsString, OsString)>,
     /// Variables that the user stated for this job, which beat btrun's thread counts.
     pub stated: Vec<(OsString, OsString)>,
+    pub on_finish: Option<OsString>,
 }
 
 impl Launch {
@@ -20,6 +21,9 @@ impl Launch {
         let mut bytes = format!("U{:o}\0", self.umask).into_bytes();
         for arg in &self.args {
             bytes.extend([b"A", arg.as_bytes(), b"\0"].concat());
+        }
+        if let Some(command) = &self.on_finish {
+            bytes.extend([b"F", command.as_bytes(), b"\0"].concat());
         }
         for (kind, variables) in [(b"E", &self.inherited), (b"S", &self.stated)] {
             for (name, value) in variables {
@@ -35,6 +39,7 @@ impl Launch {
             match entry.split_first()? {
                 (b'U', mask) => launch.umask = u32::from_str_radix(str::from_utf8(mask).ok()?, 8).ok()?,
                 (b'A', arg) => launch.args.push(OsStr::from_bytes(arg).into()),
+                (b'F', command) => launch.on_finish = Some(OsStr::from_bytes(command).into()),
                 (b'E', pair) => launch.inherited.push(Self::split_variable(pair)?),
                 (b'S', pair) => launch.stated.push(Self::split_variable(pair)?),
                 _ => return None,
@@ -67,6 +72,7 @@ mod tests {
             args: vec!["".into(), OsStr::from_bytes(b"\xd6\xd0").into()],
             inherited: vec![("BASH_FUNC_module%%".into(), "() { a=b\n}".into())],
             stated: vec![("EMPTY".into(), "".into())],
+            on_finish: Some("mail me".into()),
         };
         assert_eq!(Launch::decode(&launch.encode()), Some(launch));
     }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::Named;
 use super::text::serde_as_string;
 use super::units::counted;
 
@@ -34,11 +35,14 @@ impl fmt::Display for Resources {
 }
 
 /// What a host or a worker offers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     pub cores: u32,
     pub memory_mb: u64,
     pub gpu_ids: GpuSet,
+    /// These count the jobs of all hosts together.
+    #[serde(default, rename = "resources", skip_serializing_if = "Named::is_empty")]
+    pub named: Named,
 }
 
 impl Capacity {
@@ -46,12 +50,34 @@ impl Capacity {
     pub fn holds(&self, needs: &Resources) -> bool {
         needs.cores <= self.cores && needs.memory_mb <= self.memory_mb && needs.gpus.devices() <= self.gpu_ids.count()
     }
+
+    /// The first of `named` of which there is not enough.
+    pub fn lacks<'a>(&self, named: &'a Named) -> Option<(&'a String, &'a u32)> {
+        named.iter().find(|(name, amount)| self.named.get(*name).is_none_or(|offered| offered < *amount))
+    }
+
+    pub fn suits(&self, needs: &Resources, named: &Named) -> bool {
+        self.holds(needs) && self.lacks(named).is_none()
+    }
+
+    /// No more than `most` of anything. Named resources that `most` does not know are left as they are.
+    pub fn within(&self, most: &Self) -> Self {
+        let capped =
+            |(name, amount): (&String, &u32)| (name.clone(), *amount.min(most.named.get(name).unwrap_or(amount)));
+        Self {
+            cores: self.cores.min(most.cores),
+            memory_mb: self.memory_mb.min(most.memory_mb),
+            gpu_ids: GpuSet(self.gpu_ids.0 & most.gpu_ids.0),
+            named: most.named.clone().into_iter().chain(self.named.iter().map(capped)).collect(),
+        }
+    }
 }
 
 impl fmt::Display for Capacity {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let gpus = counted(self.gpu_ids.count(), "GPU");
-        write!(f, "{}, {} MiB, {gpus}", counted(self.cores, "core"), self.memory_mb)
+        write!(f, "{}, {} MiB, {gpus}", counted(self.cores, "core"), self.memory_mb)?;
+        self.named.iter().try_for_each(|(name, amount)| write!(f, ", {name}={amount}"))
     }
 }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_string;
-use super::{JobId, Resources, Route, Rules, TextPath};
+use super::{Element, JobId, Named, Resources, Route, Rules, TextPath};
 
 /// What a front end hands to the spool.
 #[derive(Clone, Debug)]
@@ -37,6 +37,16 @@ pub struct Spec {
     pub hold: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<Dependency>,
+    /// It starts no sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begin: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub element: Option<Element>,
+    #[serde(default, rename = "resources", skip_serializing_if = "Named::is_empty")]
+    pub named: Named,
+    /// Its `launch` file has a command to run when it has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_hook: bool,
     /// How often it runs again after a failure of its own.
     #[serde(default)]
     pub retries: u32,
@@ -68,6 +78,10 @@ impl Spec {
             priority: 0,
             hold: false,
             after: Vec::new(),
+            begin: None,
+            element: None,
+            named: Named::new(),
+            has_hook: false,
             retries: 0,
             time_limit_ms: None,
             host: None,
@@ -75,6 +89,17 @@ impl Spec {
             task: None,
             route: None,
         }
+    }
+
+    /// Whether it has to wait for other jobs or for a time.
+    pub fn is_conditional(&self) -> bool {
+        !self.after.is_empty() || self.begin.is_some()
+    }
+
+    /// The files for standard output and error, with `%j` replaced by the job's id, `%a` by its index
+    /// in an array, and `%%` by `%`.
+    pub fn stream_paths(&self, id: JobId) -> [Option<PathBuf>; 2] {
+        self.streams.paths(&self.workdir, id, self.element)
     }
 }
 
@@ -108,8 +133,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// The files for standard output and error, with `%j` replaced by the job's id and `%%` by `%`.
-    pub fn paths(&self, workdir: &Path, id: JobId) -> [Option<PathBuf>; 2] {
+    pub fn paths(&self, workdir: &Path, id: JobId, element: Option<Element>) -> [Option<PathBuf>; 2] {
         [&self.stdout, &self.stderr].map(|pattern| {
             let mut rest = pattern.as_ref()?.as_os_str().as_bytes();
             let mut name = Vec::new();
@@ -117,6 +141,10 @@ impl Streams {
                 rest = match (first, tail) {
                     (b'%', [b'j', tail @ ..]) => {
                         name.extend(id.to_string().bytes());
+                        tail
+                    }
+                    (b'%', [b'a', tail @ ..]) if let Some(element) = element => {
+                        name.extend(element.index.to_string().bytes());
                         tail
                     }
                     (b'%', [b'%', tail @ ..]) | (_, tail) => {
@@ -178,6 +206,10 @@ impl Digest {
 
     pub fn short(self) -> u32 {
         self.0 as u32
+    }
+
+    pub fn long(self) -> u64 {
+        self.0 as u64
     }
 }
 

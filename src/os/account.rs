@@ -12,7 +12,11 @@ fn passwd_entry() -> Option<User> {
 }
 
 pub fn user_name() -> String {
-    passwd_entry().map_or_else(|| getuid().to_string(), |user| user.name)
+    name_of_user(getuid().as_raw())
+}
+
+pub fn name_of_user(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 pub fn home_dir() -> Option<PathBuf> {

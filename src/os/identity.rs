@@ -50,6 +50,18 @@ impl Host {
         Self::new(name, u32::from_str_radix(machine, 16).ok()?)
     }
 
+    /// A name that a user has typed, cut as [`Host::current`] cuts it.
+    pub fn parse_name(text: &str) -> Result<String, &'static str> {
+        let host = Self::parse(text).map(|host| host.to_string());
+        let plain = || Self::new(&text[..text.floor_char_boundary(Self::MAX_NAME_BYTES)], 0);
+        host.or_else(|| Some(plain()?.name().into())).ok_or("a host's name has letters, digits and . _ -")
+    }
+
+    /// Whether `name` is this host's, with or without the hash of its machine id.
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.name() || name == self.to_string()
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

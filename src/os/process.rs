@@ -73,6 +73,12 @@ impl Stat {
     }
 }
 
+/// Whether the pid is another user's, and `/proc` is mounted so as not to show it.
+pub fn is_hidden(pid: i32) -> bool {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None) == Err(Errno::EPERM)
+        && matches!(Stat::of(pid), Ok(None))
+}
+
 /// Leaves the starter's session, takes `name`, and sheds the descriptors and signal settings that
 /// came with it: a job would inherit them, and an open pipe would keep the starter's caller waiting.
 ///

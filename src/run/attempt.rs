@@ -14,7 +14,7 @@ use super::start::{start, start_rescue};
 use super::tenure::Tenure;
 use super::tree::Tree;
 use super::watch::{Interruption, Subject, watch};
-use super::{Assignment, Reply, Supervisor};
+use super::{Assignment, Reply, Supervisor, hook};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason};
 use crate::os;
 use crate::spool::{Begin, Claim, Runnable};
@@ -31,7 +31,13 @@ pub fn run(supervisor: &Supervisor, assignment: Assignment) -> bool {
     supervisor.keeper.hold(&tenure);
     let holder = Holder { supervisor, tenure: &tenure, id };
     match holder.begin() {
-        Begin::Run(job) => holder.run(&job, assignment.host_has_gpus),
+        Begin::Run(job) => {
+            let is_fit = holder.run(&job, assignment.placement.host_has_gpus);
+            // The worker may be gone. As a child of this process, the hook would count as part of the next job.
+            let has_child =
+                job.stored.spec.has_hook && hook::start_due(&supervisor.spool).is_ok_and(|child| child.is_some());
+            is_fit && !has_child
+        }
         Begin::Cancelled => holder.close(&Outcome::Cancelled),
         Begin::Damaged(fault) => holder.close(&Outcome::failed(Reason::Damaged, fault)),
         Begin::Gone => false,

@@ -29,7 +29,12 @@ fn is_left_behind(name: &OsStr) -> bool {
             .any(|n| name == *n)
 }
 
-/// `of_host` looks a variable up in the worker's own environment.
+/// The submitter's variables on this host. `of_host` looks one up in the worker's own environment.
+pub fn inherited(launch: &Launch, of_host: impl Fn(&str) -> Option<OsString>) -> BTreeMap<OsString, OsString> {
+    let kept = launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).cloned();
+    kept.chain(OF_THE_HOST.iter().filter_map(|name| Some((name.into(), of_host(name)?)))).collect()
+}
+
 pub fn for_attempt(
     stored: &StoredSpec,
     launch: &Launch,
@@ -41,11 +46,11 @@ pub fn for_attempt(
     let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
 
     let mut variables: BTreeMap<OsString, OsString> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
-    variables.extend(launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).cloned());
-    variables.extend(OF_THE_HOST.iter().filter_map(|name| Some((name.into(), of_host(name)?))));
+    variables.extend(inherited(launch, of_host));
     variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores)));
     variables.extend([pair("MEMORY", &needs.memory_mb), ("PWD".into(), stored.spec.workdir.as_os_str().into())]);
     variables.extend(launch.stated.iter().cloned());
+    variables.extend(stored.spec.element.map(|element| pair("BTRUN_ARRAY_INDEX", &element.index)));
     if host_has_gpus {
         // In this order, CUDA numbers the devices as `nvidia-smi` does.
         variables.extend([pair("CUDA_VISIBLE_DEVICES", &attempt.gpu_ids), pair("CUDA_DEVICE_ORDER", &"PCI_BUS_ID")]);

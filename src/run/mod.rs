@@ -4,6 +4,7 @@
 mod attempt;
 mod ending;
 mod environment;
+pub mod hook;
 mod outputs;
 mod protocol;
 mod start;
@@ -24,8 +25,9 @@ pub use environment::{MPI_BINDING, THREAD_COUNTS};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use outputs::{keep_aside, sync_file};
-pub use protocol::{Assignment, Reply, SUPERVISE_FLAG};
+pub use protocol::{Assignment, Placement, Reply, SUPERVISE_FLAG};
 use tenure::Keeper;
+pub use watch::TIME_LIMIT_GRACE;
 
 use crate::os::{Actor, Bell, Liveness, process};
 use crate::spool::{Claim, Spool};
@@ -67,7 +69,7 @@ impl Supervisor {
         bell.catch(&[Signal::SIGCHLD, Signal::SIGHUP])?;
         let asked_to_look = bell.catch(&[LOOK_SIGNAL])?;
         let terminated = bell.catch(&[Signal::SIGTERM, Signal::SIGINT])?;
-        let spool = Spool::open_existing(spool_root, Actor::current()?)?.context("the spool is gone")?;
+        let spool = Spool::open_existing(spool_root, Actor::current()?)?.context("the spool is gone")?.anchored()?;
         let keeper = Keeper::start(spool.clone(), bell.ringer())?;
         Ok(Self { spool, worker, bell, keeper, asked_to_look, terminated })
     }

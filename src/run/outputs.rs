@@ -31,7 +31,7 @@ impl Streams {
     /// Opens the user's files. The first attempt replaces them as a shell would; later ones keep them.
     pub fn open(stored: &StoredSpec, logs: [Option<File>; 2], is_first_attempt: bool) -> Result<Self> {
         let spec = &stored.spec;
-        let paths = spec.streams.paths(&spec.workdir, stored.id);
+        let paths = spec.stream_paths(stored.id);
         let mut named: Vec<PathBuf> = paths.iter().flatten().cloned().collect();
         named.dedup();
         if !is_first_attempt && !spec.streams.shared {

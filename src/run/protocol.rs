@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::job::printable;
 use crate::spool::Claim;
 
@@ -13,20 +15,30 @@ pub struct Assignment {
     pub claim: Claim,
     /// The host's uptime just before the claim was made.
     pub claimed_at: Duration,
+    pub placement: Placement,
+}
+
+/// How the worker wants the job run on this host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
     pub host_has_gpus: bool,
+    /// The only CPUs that the job may use; empty for any.
+    pub cpus: Vec<usize>,
+    pub enforce_memory: bool,
 }
 
 impl Assignment {
     pub fn encode(&self) -> String {
-        format!("{} {} {}\n", self.claim, self.claimed_at.as_millis(), self.host_has_gpus)
+        let placement = serde_json::to_string(&self.placement).unwrap_or_default();
+        format!("{} {} {placement}\n", self.claim, self.claimed_at.as_millis())
     }
 
     pub(super) fn decode(line: &str) -> Option<Self> {
-        let mut fields = line.strip_suffix('\n')?.split(' ');
+        let mut fields = line.strip_suffix('\n')?.splitn(3, ' ');
         Some(Self {
             claim: Claim::parse(fields.next()?)?,
             claimed_at: Duration::from_millis(fields.next()?.parse().ok()?),
-            host_has_gpus: fields.next()?.parse().ok()?,
+            placement: serde_json::from_str(fields.next()?).ok()?,
         })
     }
 }

@@ -17,7 +17,7 @@ use crate::os;
 /// After the script has exited, what it left running gets this long to end by itself, then TERM.
 const LINGER: Duration = Duration::from_millis(500);
 const LINGER_GRACE: Duration = Duration::from_secs(5);
-const TIME_LIMIT_GRACE: Duration = Duration::from_secs(10);
+pub const TIME_LIMIT_GRACE: Duration = Duration::from_secs(10);
 const RESCUE_LIMIT: Duration = Duration::from_secs(3600);
 const ENDING_POLL: Duration = Duration::from_millis(50);
 /// An end this soon after the supervisor got TERM is put down to a shutdown. Even exit status 0 is:

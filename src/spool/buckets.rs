@@ -41,6 +41,10 @@ impl Spool {
         Ok(names.iter().filter_map(|name| Waiting::parse(bucket, name)).collect())
     }
 
+    pub fn still_waits(&self, job: &Waiting) -> Result<bool> {
+        self.exists(&self.waiting_dir(job))
+    }
+
     /// The jobs of an area that holds unfinished ones.
     pub fn all_in(&self, area: Area) -> Result<Vec<Waiting>> {
         let mut all = Vec::new();

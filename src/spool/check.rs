@@ -214,6 +214,7 @@ impl Spool {
         let record = Record {
             attempt: self.attempts_in(&problem.path)?.pop(),
             ending: Some(Ending::without_process(outcome, finished_at)),
+            priority: None,
         };
         self.append_record(&path, &record, Durability::Synced)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::disk::Durability;
 use super::error::Optional;
 use super::files::json_line;
-use super::keys::key_of;
+use super::keys::{Tenant, key_of};
 use super::{
     Area, Bucket, CANCEL_FILE, Claim, Finished, LAUNCH_FILE, Purpose, Result, SCRIPT_FILE, SPEC_FILE, Spool,
     SpoolError, Ticket, Waiting,
@@ -50,6 +50,10 @@ pub(super) fn is_damage(error: &SpoolError) -> bool {
 impl Spool {
     pub(super) fn waiting_dir(&self, waiting: &Waiting) -> PathBuf {
         self.bucket_dir(waiting.bucket).join(waiting.to_string())
+    }
+
+    pub(super) fn finished_dir(&self, finished: &Finished) -> PathBuf {
+        self.bucket_dir(finished.bucket).join(finished.to_string())
     }
 
     pub fn script_path(&self, claim: &Claim) -> PathBuf {
@@ -149,7 +153,7 @@ impl Spool {
     }
 
     pub fn note_attempt(&self, claim: &Claim, attempt: &Attempt) -> Result<()> {
-        self.write_record(claim, &Record { attempt: Some(attempt.clone()), ending: None }, Durability::Cached)
+        self.write_record(claim, &Record { attempt: Some(attempt.clone()), ..Record::default() }, Durability::Cached)
     }
 
     /// Makes the claim and its record durable, so that the attempt counts after a power cut.
@@ -193,7 +197,8 @@ impl Spool {
     pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {
         let dir = self.claim_dir(claim);
         let succeeded = ending.outcome == Outcome::Done;
-        let record = Record { attempt: attempt.cloned(), ending: Some(ending.clone()) };
+        let record =
+            Record { attempt: attempt.cloned(), ending: Some(ending.clone()), priority: Some(claim.ticket.priority) };
         // The commit point: from here on, recovery adopts this result rather than run the job again.
         let committed = self.write_record(claim, &record, Durability::Synced);
         match committed.and_then(|()| self.sync(&dir)).and_then(|()| self.sync(&self.cur_dir())) {
@@ -203,13 +208,18 @@ impl Spool {
         }
 
         let spec = match self.load_spec(&dir, claim.ticket.id) {
-            Err(error) if error.may_pass() && ending.outcome.is_worth_a_retry() => return Err(error),
+            Err(error) if error.may_pass() => return Err(error),
             loaded => loaded.ok().map(|stored| stored.spec),
         };
         // Decided here, so that a recovery which adopts the failure retries the job too.
-        let retried = attempt.filter(|attempt| spec.as_ref().is_some_and(|spec| attempt.number <= spec.retries));
+        // Attempts count on after `btrun-q retry`, which gives the job all its retries again.
+        let tries = spec.as_ref().map_or(1, |spec| spec.retries + 1);
+        let retried = attempt.filter(|attempt| !attempt.number.is_multiple_of(tries));
         if let Some(attempt) = retried.filter(|_| ending.outcome.is_worth_a_retry()) {
             return self.requeue(claim, attempt.number);
+        }
+        if spec.as_ref().is_some_and(|spec| spec.has_hook) {
+            self.note_hook(&claim.ticket)?;
         }
         let key = spec.as_ref().and_then(key_of);
         let bucket = self.open_bucket(if succeeded { Area::Done } else { Area::Failed }, 0)?;
@@ -220,13 +230,13 @@ impl Spool {
         }
         // Neither is synced: recovery redoes a lost move, and the next submit clears a stale key.
         if let Some(key) = key {
-            let _ = self.release_key(key, claim.ticket.id);
+            let _ = self.release_key(key, Tenant::of(&claim.ticket));
         }
         Ok(true)
     }
 
     /// Puts the job back at the front of the queue. `false` if the claim is gone.
-    pub(super) fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
+    pub fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
         let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
         let waiting =
             Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };

@@ -2,10 +2,10 @@
 //! be lost in a power cut, or be overtaken by another process. Tests put a simulation behind it.
 
 use std::any::Any;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -15,10 +15,13 @@ use nix::libc;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
+use super::shared::READABLE_MODE;
+use super::{LAUNCH_FILE, SCRIPT_FILE};
 use crate::os::{self, Actor, Liveness};
 
 /// No file that the spool reads whole is larger.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
+const PRIVATE_FILES: [&str; 2] = [SCRIPT_FILE, LAUNCH_FILE];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -68,7 +71,14 @@ pub trait Disk: Send + Sync {
     fn liveness(&self, me: &Actor, other: &Actor) -> Liveness;
 }
 
-pub struct RealDisk;
+pub struct RealDisk {
+    /// The group may read what is made, except jobs' commands and environments.
+    pub group_reads: bool,
+}
+
+impl RealDisk {
+    pub const PRIVATE: Self = Self { group_reads: false };
+}
 
 /// NFS reports ESTALE for a file that another client replaced. A new look-up finds its successor.
 fn despite_stale<T>(mut step: impl FnMut() -> io::Result<T>) -> io::Result<T> {
@@ -94,11 +104,16 @@ fn open(path: &Path) -> io::Result<File> {
 
 impl Disk for RealDisk {
     fn make_dir(&self, path: &Path) -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(path)
+        DirBuilder::new().mode(0o700).create(path)?;
+        // Set afterwards, because the user's umask would narrow it.
+        if self.group_reads { fs::set_permissions(path, Permissions::from_mode(READABLE_MODE)) } else { Ok(()) }
     }
 
     fn append(&self, path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
         let mut file = despite_stale(|| options().append(true).create(true).open(path))?;
+        if self.group_reads && !PRIVATE_FILES.iter().any(|name| path.ends_with(name)) {
+            file.set_permissions(Permissions::from_mode(0o640))?;
+        }
         file.write_all(bytes)?;
         if durability == Durability::Synced {
             file.sync_all()?;
@@ -174,7 +189,10 @@ impl Disk for RealDisk {
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Any>>> {
         // NFS locks only a regular file that is open for writing.
-        let file = despite_stale(|| options().read(true).write(true).create(true).truncate(false).open(path))?;
+        // In a shared spool it exists, and may be another member's, which rules out `O_CREAT`.
+        let mut options = options();
+        options.custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).read(true).write(true).create(!self.group_reads);
+        let file = despite_stale(|| options.open(path))?;
         match fs2::FileExt::try_lock_exclusive(&file) {
             Ok(()) => Ok(Some(Box::new(file))),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),

@@ -15,6 +15,8 @@ pub enum SpoolError {
     NewerFormat { root: PathBuf, found: u32 },
     #[error("{} holds other files and is not a btrun spool: name an empty or new folder", root.display())]
     NotASpool { root: PathBuf },
+    #[error("{} is not yours, although it bears your uid: ask the spool's owner to remove it", path.display())]
+    Usurped { path: PathBuf },
     #[error("{} stays locked: the file server does not answer, or a btrun process on this host is stopped", path.display())]
     LockBusy { path: PathBuf },
 }

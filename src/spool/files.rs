@@ -34,15 +34,23 @@ impl Spool {
 
     /// `None` if nothing has that name.
     pub(super) fn status(&self, path: &Path) -> Result<Option<Status>> {
-        self.refresh_parent(path).and_then(|()| self.disk.status(path).at("examine", path)).optional()
+        self.lenient(self.refresh_parent(path).and_then(|()| self.disk.status(path).at("examine", path)).optional())
     }
 
     /// Like `status`, with a time that is not from the client's attribute cache.
     pub(super) fn fresh_status(&self, path: &Path) -> Result<Option<Status>> {
         if self.network {
-            self.refresh_parent(path).and_then(|()| self.disk.refresh(path).at("open", path)).optional()?;
+            self.refresh_parent(path)
+                .and_then(|()| self.disk.refresh(path).at("open", path))
+                .optional()
+                .or_else(|error| self.lenient(Err(error)))?;
         }
-        self.disk.status(path).at("examine", path).optional()
+        self.lenient(self.disk.status(path).at("examine", path).optional())
+    }
+
+    /// What another member has locked up or spoilt counts as absent, so that it stops nobody else.
+    fn lenient<T: Default>(&self, result: Result<T>) -> Result<T> {
+        result.or_else(|error| if self.is_foreign() && !error.may_pass() { Ok(T::default()) } else { Err(error) })
     }
 
     pub(super) fn exists(&self, path: &Path) -> Result<bool> {
@@ -51,7 +59,7 @@ impl Spool {
 
     /// Leaves out dot files, which NFS clients and file managers make.
     pub(super) fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let mut names = self.disk.list(dir).at("list", dir)?;
+        let mut names = self.lenient(self.disk.list(dir).at("list", dir))?;
         names.retain(|name| !name.starts_with('.'));
         Ok(names)
     }

@@ -3,21 +3,23 @@
 //! Everything here can be rebuilt, so none of it is synced and a damaged file counts as absent.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::disk::Durability;
 use super::error::{At, Optional};
 use super::files::json_line;
 use super::{Claim, Result, Spool, SpoolError};
-use crate::job::{Capacity, JobId};
-use crate::os::{Actor, Host, Instance, Liveness, Process};
+use crate::job::Capacity;
+use crate::os::{self, Actor, Host, Instance, Liveness, Process};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const CAPACITY_FILE: &str = "capacity.json";
-const PASSES_FILE: &str = "passes.json";
+
 const WORKER_PREFIX: &str = "worker.";
 const BEAT_PREFIX: &str = "beat.";
 /// Listings call a host silent after this, or after half a claim's lease if that is shorter.
@@ -37,6 +39,27 @@ pub struct HostReport {
     pub capacity: Option<Capacity>,
     pub workers: Vec<(Process, WorkerInfo)>,
     pub last_seen_ago: Option<Duration>,
+}
+
+/// What the workers of a host note for each other. Hold the host's lock to read or write one.
+#[derive(Clone, Copy)]
+pub enum Note {
+    /// How often each job that waits for room has been passed.
+    Passes,
+    /// The CPUs of pinned jobs.
+    Pins,
+    /// In a shared spool, a number that rises with each member's start of a job.
+    Turn,
+}
+
+impl Note {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Passes => "passes.json",
+            Self::Pins => "pins.json",
+            Self::Turn => "turn.json",
+        }
+    }
 }
 
 /// While it is held, no other process on this host claims a job to run.
@@ -83,7 +106,7 @@ impl Spool {
 
     /// Polls rather than blocks: NFS 4.0 hands a lock over up to 30 seconds late.
     pub fn lock_host(&self) -> Result<HostLock> {
-        let path = self.own_file("lock");
+        let path = self.common_lock()?.unwrap_or_else(|| self.own_file("lock"));
         let deadline = self.disk.uptime() + LOCK_PATIENCE;
         let mut pause = Duration::from_micros(100);
         loop {
@@ -111,13 +134,21 @@ impl Spool {
         self.store(&path, capacity)
     }
 
-    /// How often each job that waits for room on this host has been passed. Hold the host's lock.
-    pub fn passes(&self) -> Vec<(JobId, u32)> {
-        self.read_json(&self.own_file(PASSES_FILE)).unwrap_or_default()
+    fn capacity_of(&self, host: &Host) -> Option<Capacity> {
+        self.read_json(&self.host_dir(host).join(CAPACITY_FILE)).ok()
     }
 
-    pub fn store_passes(&self, passes: &[(JobId, u32)]) -> Result<()> {
-        self.store(&self.own_file(PASSES_FILE), &passes)
+    /// What the owner of a shared spool has stored, unless that is this user, whose profile counts.
+    pub fn capacity_by_owner(&self, host: &Host) -> Result<Option<Capacity>> {
+        Ok(self.owner()?.filter(Self::is_foreign).and_then(|owner| owner.capacity_of(host)))
+    }
+
+    pub fn note<T: DeserializeOwned + Default>(&self, note: Note) -> T {
+        self.read_json(&self.own_file(note.file_name())).unwrap_or_default()
+    }
+
+    pub fn store_note(&self, note: Note, value: &impl Serialize) -> Result<()> {
+        self.store(&self.own_file(note.file_name()), value)
     }
 
     /// Announces this process as a live worker, or renews the announcement.
@@ -170,11 +201,13 @@ impl Spool {
         Ok((silence > SILENT_AFTER.min(claim.lease / 2)).then_some(silence))
     }
 
+    /// In a shared spool, also those that only its owner knows.
     pub fn hosts(&self) -> Result<Vec<Host>> {
-        let mut hosts: Vec<Host> =
-            self.list_if_there(&self.hosts_dir())?.iter().filter_map(|name| Host::parse(name)).collect();
-        hosts.sort();
-        Ok(hosts)
+        let mut hosts = BTreeSet::new();
+        for spool in [Some(self), self.owner()?.as_ref()].into_iter().flatten() {
+            hosts.extend(spool.list_if_there(&spool.hosts_dir())?.iter().filter_map(|name| Host::parse(name)));
+        }
+        Ok(hosts.into_iter().collect())
     }
 
     pub fn live_workers(&self, host: &Host) -> Result<Vec<(Process, WorkerInfo)>> {
@@ -184,9 +217,12 @@ impl Spool {
             let Some(process) = name.strip_prefix(WORKER_PREFIX).and_then(Process::parse) else { continue };
             let path = dir.join(name);
             let Ok(info) = self.read_json::<WorkerInfo>(&path) else { continue };
+            // Another member's worker may be stopped, or hidden by `/proc`: only its check-ins count then.
             let alive = match self.liveness(&Actor { host: host.clone(), process }) {
-                Liveness::Remote => self.age(&path)?.is_some_and(|age| age.as_secs() / 3 <= info.check_in_seconds),
-                liveness => liveness == Liveness::Alive,
+                Liveness::Alive if !self.is_foreign() => true,
+                Liveness::Dead if !(self.is_foreign() && os::process::is_hidden(process.pid)) => false,
+                Liveness::Rebooted => false,
+                _ => self.age(&path)?.is_some_and(|age| age.as_secs() / 3 <= info.check_in_seconds),
             };
             workers.extend(alive.then_some((process, info)));
         }
@@ -203,7 +239,7 @@ impl Spool {
         let beats = self.list_if_there(&dir)?.into_iter().filter(|name| name.starts_with(BEAT_PREFIX));
         let ages: Vec<Option<Duration>> = beats.map(|name| self.age(&dir.join(name))).collect::<Result<_>>()?;
         Ok(HostReport {
-            capacity: self.read_json(&dir.join(CAPACITY_FILE)).ok(),
+            capacity: self.capacity_by_owner(host)?.or_else(|| self.capacity_of(host)),
             workers: self.live_workers(host)?,
             last_seen_ago: ages.into_iter().flatten().min(),
         })

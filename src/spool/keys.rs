@@ -12,11 +12,34 @@ use std::path::{Path, PathBuf};
 use super::debris::draft_owner;
 use super::disk::Durability;
 use super::error::At;
-use super::{Entry, Result, Spool, SpoolError};
+use super::{Entry, Result, Spool, SpoolError, Ticket};
 use crate::job::{Digest, JobId, Spec};
 use crate::os::Liveness;
 
 const MAX_KEY_TRIES: u32 = 64;
+
+/// One turn of a job, `ID,ORDER`. A retried job has a new order, so its earlier turn cannot free its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Tenant {
+    pub id: JobId,
+    order: u64,
+}
+
+impl Tenant {
+    pub fn of(ticket: &Ticket) -> Self {
+        Self { id: ticket.id, order: ticket.order }
+    }
+
+    fn file_name(self) -> String {
+        format!("{},{:014x}", self.id, self.order)
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let (id, order) = name.split_once(',')?;
+        Some(Self { id: id.parse().ok()?, order: u64::from_str_radix(order, 16).ok()? })
+            .filter(|t| t.file_name() == name)
+    }
+}
 
 /// What is known of the job that a key names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,32 +72,33 @@ impl Spool {
     pub fn unfinished_for<'a>(&self, outputs: impl Iterator<Item = &'a Path>) -> Result<Vec<Option<Entry>>> {
         let names = self.list_if_there(&self.keys_dir())?;
         let taken: HashSet<Digest> = names.iter().filter_map(|name| name.parse().ok()).collect();
-        let holder = |key| if taken.contains(&key) { self.key_holder(key) } else { Ok(None) };
+        let holder =
+            |key| if taken.contains(&key) { Ok(self.key_holder(key)?.map(|tenant| tenant.id)) } else { Ok(None) };
         let holders: Vec<Option<JobId>> = outputs.map(key_for).map(holder).collect::<Result<_>>()?;
         let mut found = self.locate(&holders.iter().flatten().copied().collect::<Vec<_>>())?;
         found.retain(|_, entry| !entry.is_finished());
         Ok(holders.iter().map(|holder| found.get(holder.as_ref()?).cloned()).collect())
     }
 
-    fn key_holder(&self, key: Digest) -> Result<Option<JobId>> {
+    fn key_holder(&self, key: Digest) -> Result<Option<Tenant>> {
         let dir = self.key_dir(key);
         if self.network && !self.exists(&dir)? {
             return Ok(None);
         }
-        Ok(self.list_if_there(&dir)?.iter().find_map(|name| name.parse().ok()))
+        Ok(self.list_if_there(&dir)?.iter().find_map(|name| Tenant::parse(name)))
     }
 
-    /// Tries to take `key` for the job `id`, whose draft must be in `tmp/`. Returns the holder.
-    pub(super) fn take_key(&self, key: Digest, id: JobId) -> Result<JobId> {
+    /// Tries to take `key` for a job that is in `tmp/` or unfinished. Returns the holder.
+    pub(super) fn take_key(&self, key: Digest, tenant: Tenant) -> Result<Tenant> {
         let dir = self.key_dir(key);
         if let Some(holder) = self.key_holder(key)? {
             return Ok(holder);
         }
-        let draft = self.draft_path(&format!("{id}.key"));
+        let draft = self.draft_path(&format!("{}.key", tenant.id));
         self.ensure_dir(&draft)?;
-        self.append(&draft.join(id.to_string()), b"", Durability::Cached)?;
+        self.append(&draft.join(tenant.file_name()), b"", Durability::Cached)?;
         for _ in 0..MAX_KEY_TRIES {
-            let Err(error) = self.disk.rename(&draft, &dir) else { return Ok(id) };
+            let Err(error) = self.disk.rename(&draft, &dir) else { return Ok(tenant) };
             if let Some(holder) = self.key_holder(key)? {
                 self.remove_tree(&draft)?;
                 return Ok(holder);
@@ -90,10 +114,7 @@ impl Spool {
 
     fn clear_strays(&self, dir: &Path) -> Result<()> {
         let names = self.disk.list(dir).unwrap_or_default();
-        names
-            .iter()
-            .filter(|name| name.parse::<JobId>().is_err())
-            .try_for_each(|name| self.remove_tree(&dir.join(name)))
+        names.iter().filter(|name| Tenant::parse(name).is_none()).try_for_each(|name| self.remove_tree(&dir.join(name)))
     }
 
     /// Without this, a power cut could keep a job and lose the key that keeps out its twin.
@@ -105,16 +126,16 @@ impl Spool {
         self.sync_many(&dirs, keys.len())
     }
 
-    pub(super) fn release_key(&self, key: Digest, holder: JobId) -> Result<()> {
+    pub(super) fn release_key(&self, key: Digest, holder: Tenant) -> Result<()> {
         let dir = self.key_dir(key);
-        self.remove_file(&dir.join(holder.to_string()))?;
+        self.remove_file(&dir.join(holder.file_name()))?;
         // Fails if the next job has the key already.
         let _ = self.disk.remove_dir(&dir);
         Ok(())
     }
 
     /// Withdraws a holder's draft if its submitter is dead, or in any case when `out_of_patience`.
-    pub(super) fn judge_holders(&self, holders: &[JobId], out_of_patience: bool) -> Result<Vec<Holder>> {
+    pub(super) fn judge_holders(&self, holders: &[Tenant], out_of_patience: bool) -> Result<Vec<Holder>> {
         if holders.is_empty() {
             return Ok(Vec::new());
         }
@@ -122,16 +143,17 @@ impl Spool {
         let names = self.list(&self.tmp_dir())?;
         let drafts: HashMap<JobId, &String> =
             names.iter().filter_map(|name| Some((name.split(',').next()?.parse().ok()?, name))).collect();
-        let published: Vec<JobId> = holders.iter().copied().filter(|id| !drafts.contains_key(id)).collect();
+        let published: Vec<JobId> =
+            holders.iter().map(|holder| holder.id).filter(|id| !drafts.contains_key(id)).collect();
         let found = self.locate(&published)?;
-        let judge = |id: &JobId| match (drafts.get(id), found.get(id)) {
+        let judge = |holder: &Tenant| match (drafts.get(&holder.id), found.get(&holder.id)) {
             (Some(name), _) => {
                 let liveness = draft_owner(name).map(|owner| self.liveness(&owner));
                 let abandoned = out_of_patience || matches!(liveness, Some(Liveness::Dead | Liveness::Rebooted));
                 let withdrawn = abandoned && self.withdraw(&self.tmp_dir().join(name))?;
                 Ok(if withdrawn { Holder::Over } else { Holder::Submitting })
             }
-            (None, Some(entry)) if !entry.is_finished() => Ok(Holder::Unfinished),
+            (None, Some(entry)) if entry.ticket().map(Tenant::of) == Some(*holder) => Ok(Holder::Unfinished),
             (None, _) => Ok(Holder::Over),
         };
         holders.iter().map(judge).collect()

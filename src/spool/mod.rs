@@ -6,18 +6,24 @@
 mod buckets;
 mod check;
 mod claim;
+mod conditions;
 mod debris;
 mod disk;
+mod drain;
 mod error;
 mod files;
+mod hooks;
 mod hosts;
 mod keys;
 mod names;
 mod park;
 mod probe;
+mod prune;
 mod read;
 mod recover;
+mod reopen;
 mod sent;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod submit;
@@ -29,13 +35,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 pub use claim::{Begin, Runnable};
+pub use conditions::{Conditions, End};
 use disk::{Disk, Durability, RealDisk};
 use error::{At, Optional};
 pub use error::{Result, SpoolError};
-pub use hosts::WorkerInfo;
+pub use hosts::{Note, WorkerInfo};
 pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
 pub use read::{Entry, Job};
 pub use recover::{Cancellation, Recovered};
+pub use reopen::Reopened;
 pub use sent::News;
 pub use submit::{Admission, Batch};
 pub use track::Tracker;
@@ -45,7 +53,7 @@ use crate::os::{self, Actor};
 
 const FORMAT_VERSION: u32 = 1;
 const FORMAT_FILE: &str = "FORMAT";
-const FOLDERS: [&str; 7] = ["tmp", "new", "cur", "done", "failed", "hosts", "keys"];
+const FOLDERS: [&str; 10] = ["tmp", "new", "cur", "done", "failed", "hosts", "keys", "hooks", "drain", "pruned"];
 /// Made only when something has to be set aside.
 const DAMAGED_FOLDER: &str = "damaged";
 
@@ -61,30 +69,34 @@ pub struct Spool {
     disk: Arc<dyn Disk>,
     me: Actor,
     network: bool,
+    /// Set for one member's part of a shared spool.
+    member: Option<shared::Member>,
 }
 
 impl Spool {
-    /// Opens the spool at `root`, making it on first use.
+    /// Opens the spool at `root`, making it on first use. Of a shared spool, it opens this user's part.
     pub fn open(root: &Path, me: Actor) -> Result<Self> {
-        let mut spool = Self::at(root, me)?;
-        if spool.format()?.is_none() {
-            spool.create()?;
-            // The folder may have been there already, open to others.
-            fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at("protect", root)?;
-            spool.network = os::network_file_system(root).is_some();
+        if let Some(spool) = Self::open_existing(root, me.clone())? {
+            return Ok(spool);
         }
-        Ok(spool)
+        let spool = Self::at(root, me)?;
+        spool.create()?;
+        // The folder may have been there already, open to others.
+        fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at("protect", root)?;
+        Ok(Self { network: os::network_file_system(root).is_some(), ..spool })
     }
 
-    /// Opens the spool if there is one, and writes nothing.
+    /// Opens the spool if there is one. It writes nothing, unless this user is new to a shared spool.
     pub fn open_existing(root: &Path, me: Actor) -> Result<Option<Self>> {
         let spool = Self::at(root, me)?;
-        Ok(spool.format()?.map(|_| spool))
+        let format = spool.format_text()?;
+        Ok(spool.own_part(format.as_deref())?.or(format.map(|_| spool)))
     }
 
     fn at(root: &Path, me: Actor) -> Result<Self> {
         let root = std::path::absolute(root).at("find", root)?;
-        Ok(Self { network: os::network_file_system(&root).is_some(), root, disk: Arc::new(RealDisk), me })
+        let network = os::network_file_system(&root).is_some();
+        Ok(Self { network, root, disk: Arc::new(RealDisk::PRIVATE), me, member: None })
     }
 
     pub fn root(&self) -> &Path {
@@ -120,11 +132,25 @@ impl Spool {
     /// `None` if the spool is not made yet; `Some(false)` if its format file is damaged, which must
     /// not stop the queue.
     fn format(&self) -> Result<Option<bool>> {
+        Ok(self.format_text()?.map(|text| text.trim_ascii() == FORMAT_VERSION.to_string().as_bytes()))
+    }
+
+    /// An error if the format is too new.
+    fn format_text(&self) -> Result<Option<Vec<u8>>> {
         let Some(bytes) = self.read(&self.root.join(FORMAT_FILE)).optional()? else { return Ok(None) };
-        match String::from_utf8_lossy(&bytes).trim().parse::<u32>() {
-            Ok(found) if found > FORMAT_VERSION => Err(SpoolError::NewerFormat { root: self.root.clone(), found }),
-            version => Ok(Some(version == Ok(FORMAT_VERSION))),
+        match String::from_utf8_lossy(&bytes).split_whitespace().next().map(str::parse) {
+            Some(Ok(found)) if found > FORMAT_VERSION => {
+                Err(SpoolError::NewerFormat { root: self.root.clone(), found })
+            }
+            _ => Ok(Some(bytes)),
         }
+    }
+
+    /// Makes this host's workers look at the spool, after a change that moved no job.
+    fn wake_workers(&self) -> Result<()> {
+        let draft = self.draft_path(&self.new_token().to_string());
+        self.ensure_dir(&draft)?;
+        self.withdraw(&draft).map(drop)
     }
 
     /// An error if a spool may not be made at `root`, because other files are there.

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::job::{Digest, GpuSet, JobId, Resources, Token};
+use crate::job::{Digest, GpuSet, JobId, Resources, Spec, Terms, TermsTag, Token};
 use crate::os::{Actor, Host, Process};
 
 /// What a job carries from name to name while it is unfinished.
@@ -21,16 +21,32 @@ pub struct Ticket {
     pub only_on: Option<u32>,
     /// Attempts that have started and are over.
     pub attempts: u32,
-    /// It waits for other jobs.
+    /// It waits for other jobs, or for a time.
     pub is_blocked: bool,
+    pub is_held: bool,
+    pub terms: Option<TermsTag>,
 }
 
 /// A hash stands for a host in tickets, since a claim's name has no room for a second host name.
-pub fn host_tag(host: &str) -> u32 {
+fn host_tag(host: &str) -> u32 {
     Digest::of(host.as_bytes()).short()
 }
 
 impl Ticket {
+    pub(super) fn new(id: JobId, order: u64, spec: &Spec, batch: JobId) -> Self {
+        Self {
+            id,
+            order,
+            priority: spec.priority,
+            needs: spec.needs,
+            only_on: spec.host.as_deref().map(host_tag),
+            attempts: 0,
+            is_blocked: spec.is_conditional(),
+            is_held: spec.hold && spec.route.is_none(),
+            terms: Terms::of(spec, batch).tag(),
+        }
+    }
+
     pub fn may_run_on(&self, host: &Host) -> bool {
         self.only_on.is_none_or(|tag| tag == host_tag(host.name()) || tag == host_tag(&host.to_string()))
     }
@@ -41,7 +57,8 @@ impl Ticket {
         tag_unless_default(f, 'g', self.needs.gpus)?;
         tag_unless_default(f, 'p', self.priority)?;
         tag_unless_default(f, 'a', self.attempts)?;
-        tag_unless_default(f, 'b', u8::from(self.is_blocked))?;
+        tag_unless_default(f, 'b', u8::from(self.is_blocked) | u8::from(self.is_held) << 1)?;
+        self.terms.iter().try_for_each(|tag| write!(f, ",x{tag}"))?;
         self.only_on.map_or(Ok(()), |tag| write!(f, ",h{tag}"))
     }
 
@@ -57,7 +74,9 @@ impl Ticket {
             },
             only_on: tags.get('h'),
             attempts: tags.get('a').unwrap_or_default(),
-            is_blocked: tags.get('b') == Some(1),
+            is_blocked: matches!(tags.get('b'), Some(1 | 3)),
+            is_held: matches!(tags.get('b'), Some(2 | 3)),
+            terms: tags.get('x'),
         })
     }
 }
@@ -299,6 +318,7 @@ mod tests {
         claim.ticket.needs = Resources { cores: 1_000_000, memory_mb: 1 << 40, gpus: "0.333".parse().unwrap() };
         (claim.ticket.priority, claim.ticket.only_on, claim.ticket.attempts) = (-1_000_000, Some(u32::MAX), 9999);
         (claim.lease, claim.renewals) = (Duration::from_secs(86_400 * 7), 9999);
+        claim.ticket.terms = "ffffffffffff".parse().ok();
         assert!(claim.to_string().len() <= 255, "{} bytes", claim.to_string().len());
     }
 }

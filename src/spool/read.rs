@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::claim::{describe_damage, is_damage, log_paths};
 use super::{Area, Bucket, Claim, Finished, News, Result, Spool, Ticket, Waiting};
-use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Token};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Terms, Token};
 
 /// A job is taken to be gone only when this many whole searches in a row have missed it.
 const SEARCHES: u32 = 3;
@@ -107,7 +107,7 @@ impl Spool {
         match entry {
             Entry::Waiting(waiting) | Entry::Sent(waiting) => self.waiting_dir(waiting),
             Entry::Claimed(claim) => self.claim_dir(claim),
-            Entry::Finished(finished) => self.bucket_dir(finished.bucket).join(finished.to_string()),
+            Entry::Finished(finished) => self.finished_dir(finished),
         }
     }
 
@@ -220,7 +220,10 @@ impl Spool {
 
     fn read_job(&self, entry: Entry) -> Result<Job> {
         let dir = self.entry_dir(&entry);
-        let stored = self.load_spec(&dir, entry.id()).map_err(|error| describe_damage(&error));
+        let mut stored = self.load_spec(&dir, entry.id()).map_err(|error| describe_damage(&error));
+        if let (Ok(stored), Some(name)) = (&mut stored, self.member_name()) {
+            stored.spec.user = name.into();
+        }
         let token = match &entry {
             Entry::Waiting(_) | Entry::Sent(_) => None,
             Entry::Claimed(claim) => Some(claim.token),
@@ -234,7 +237,7 @@ impl Spool {
         };
         let news =
             stored.as_ref().is_ok_and(|stored| stored.spec.route.is_some()).then(|| self.read_news(&dir)).flatten();
-        let at_scheduler = || Some(Record { attempt: Some(news.as_ref()?.attempt(entry.id())?), ending: None });
+        let at_scheduler = || Some(Record { attempt: Some(news.as_ref()?.attempt(entry.id())?), ..Record::default() });
         Ok(Job { record: record.or_else(at_scheduler), entry, dir, stored, news })
     }
 
@@ -248,18 +251,43 @@ impl Spool {
     }
 
     pub(super) fn attempts_in(&self, dir: &Path) -> Result<Vec<Attempt>> {
-        let mut attempts = Vec::new();
+        let mut attempts: Vec<Attempt> = self.own_records(dir)?.into_iter().filter_map(|r| r.attempt).collect();
+        attempts.sort_by_key(|attempt| (attempt.number, attempt.started_at));
+        Ok(attempts)
+    }
+
+    /// How many attempts came to an end of their own, and so were not lost.
+    pub(super) fn ended_attempts(&self, dir: &Path) -> Result<u32> {
+        Ok(self.own_records(dir)?.iter().filter(|record| record.ending.is_some()).count() as u32)
+    }
+
+    /// The records that attempts wrote themselves. Other holders' records only repeat an attempt.
+    fn own_records(&self, dir: &Path) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
         for name in self.list_if_there(dir)? {
             let Some(token) = name.strip_suffix(".json").and_then(|stem| stem.parse::<Token>().ok()) else { continue };
             match self.read_record(dir, token) {
-                // Other holders' records only repeat an attempt.
-                Ok(record) => attempts.extend(record.and_then(|r| r.attempt).filter(|attempt| attempt.token == token)),
+                Ok(record) => records.extend(record.filter(|r| r.attempt.as_ref().is_some_and(|a| a.token == token))),
                 Err(error) if is_damage(&error) => {}
                 Err(error) => return Err(error),
             }
         }
-        attempts.sort_by_key(|attempt| (attempt.number, attempt.started_at));
-        Ok(attempts)
+        Ok(records)
+    }
+
+    /// `None` if the job has moved; the inner error is damage.
+    pub fn terms(&self, entry: &Entry) -> Result<Option<Result<Terms>>> {
+        let dir = self.entry_dir(entry);
+        match self.load_spec(&dir, entry.id()) {
+            Err(error) if error.may_pass() => Err(error),
+            Err(_) if !self.exists(&dir)? => Ok(None),
+            loaded => Ok(Some(loaded.map(|stored| Terms::of(&stored.spec, stored.batch)))),
+        }
+    }
+
+    /// When the claim's script started, if that can be read.
+    pub fn started_at(&self, claim: &Claim) -> Option<jiff::Timestamp> {
+        Some(self.read_record(&self.claim_dir(claim), claim.token).ok()??.attempt?.started_at)
     }
 }
 

@@ -67,7 +67,7 @@ impl Spool {
     fn settle(&self, mine: &Claim, lost: Token, cause: &str) -> Result<Option<Recovered>> {
         let dir = self.claim_dir(mine);
         let record = self.read_record(&dir, lost)?;
-        if let Some(Record { attempt, ending: Some(ending) }) = &record {
+        if let Some(Record { attempt, ending: Some(ending), .. }) = &record {
             let adopted = self.finish(mine, attempt.as_ref(), ending)?;
             return Ok(adopted.then(|| Recovered::Finished(ending.outcome.clone())));
         }
@@ -79,12 +79,12 @@ impl Spool {
         if record.is_some() {
             // A job without a specification is requeued, and its next claim finds it damaged.
             let stored = self.load_spec(&dir, mine.ticket.id).optional()?;
-            if stored.as_ref().is_some_and(|stored| !stored.spec.requeue) {
+            if stored.is_some_and(|stored| !stored.spec.requeue) {
                 return self.close(mine, Outcome::failed(Reason::Lost, format!("{cause}, and it has --no-requeue")));
             }
-            if attempts >= MAX_LOST_ATTEMPTS + stored.map_or(0, |stored| stored.spec.retries) {
-                return self
-                    .close(mine, Outcome::failed(Reason::Lost, format!("{cause}; {attempts} attempts were lost")));
+            let lost = attempts.saturating_sub(self.ended_attempts(&dir)?);
+            if lost >= MAX_LOST_ATTEMPTS {
+                return self.close(mine, Outcome::failed(Reason::Lost, format!("{cause}; {lost} attempts were lost")));
             }
         }
         Ok(self.requeue(mine, attempts)?.then_some(Recovered::Requeued))

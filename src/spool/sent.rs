@@ -13,7 +13,7 @@ use super::claim::{describe_damage, log_paths};
 use super::disk::Durability;
 use super::error::Optional;
 use super::files::json_line;
-use super::keys::key_of;
+use super::keys::{Tenant, key_of};
 use super::{Area, CANCEL_FILE, Claim, Purpose, Result, Spool, Waiting};
 use crate::job::{Attempt, Digest, GpuSet, JobId, Outcome, Reason, Spec, Token};
 
@@ -88,7 +88,7 @@ impl Spool {
     /// Removes a job that its scheduler refused, as if it had never been submitted.
     pub fn take_back(&self, job: &Waiting, spec: &Spec) -> Result<()> {
         if self.withdraw(&self.waiting_dir(job))? {
-            key_of(spec).map(|key| self.release_key(key, job.ticket.id)).transpose()?;
+            key_of(spec).map(|key| self.release_key(key, Tenant::of(&job.ticket))).transpose()?;
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use super::disk::Durability;
 use super::error::At;
 use super::files::json_line;
-use super::keys::{Holder, key_of};
-use super::names::host_tag;
+use super::keys::{Holder, Tenant, key_of};
+
 use super::{Area, Bucket, LAUNCH_FILE, Result, SCRIPT_FILE, SPEC_FILE, Spool, SpoolError, Ticket, Waiting};
 use crate::job::{Digest, JobId, Launch, NewJob, StoredSpec};
 
@@ -82,15 +82,8 @@ impl Batch<'_> {
 
     fn number<'j>(&self, index: usize, job: &'j NewJob) -> Draft<'j> {
         let place = self.numbered + index;
-        let ticket = Ticket {
-            id: self.first_id.offset(place),
-            order: self.submitted_at.as_microsecond().max(0) as u64 + place as u64,
-            priority: job.spec.priority,
-            needs: job.spec.needs,
-            only_on: job.spec.host.as_deref().map(host_tag),
-            attempts: 0,
-            is_blocked: !job.spec.after.is_empty(),
-        };
+        let order = self.submitted_at.as_microsecond().max(0) as u64 + place as u64;
+        let ticket = Ticket::new(self.first_id.offset(place), order, &job.spec, self.first_id);
         Draft { index, job, dir: self.spool.draft_path(&ticket.id.to_string()), ticket }
     }
 
@@ -137,8 +130,8 @@ impl Batch<'_> {
                     ready.push(draft);
                     continue;
                 };
-                match spool.take_key(key, draft.ticket.id)? {
-                    holder if holder != draft.ticket.id => contested.push((draft, key, holder)),
+                match spool.take_key(key, Tenant::of(&draft.ticket))? {
+                    holder if holder.id != draft.ticket.id => contested.push((draft, key, holder)),
                     _ if wanted(draft.job) => ready.push(draft),
                     _ => {
                         admissions[draft.index] = Admission::Unwanted;
@@ -148,12 +141,12 @@ impl Batch<'_> {
             }
             self.publish(&ready, admissions)?;
 
-            let holders: Vec<JobId> = contested.iter().map(|(_, _, holder)| *holder).collect();
+            let holders: Vec<Tenant> = contested.iter().map(|(_, _, holder)| *holder).collect();
             let verdicts = spool.judge_holders(&holders, spool.disk.uptime() > patience_ends)?;
             pending = Vec::new();
             for ((draft, key, holder), verdict) in contested.into_iter().zip(&verdicts) {
                 match verdict {
-                    Holder::Unfinished => admissions[draft.index] = Admission::Duplicate(holder),
+                    Holder::Unfinished => admissions[draft.index] = Admission::Duplicate(holder.id),
                     Holder::Submitting => pending.push(draft),
                     Holder::Over => {
                         spool.release_key(key, holder)?;
@@ -176,11 +169,7 @@ impl Batch<'_> {
         let mut buckets: BTreeMap<(Area, i32), Bucket> = BTreeMap::new();
         let mut published = Vec::new();
         let moved = drafts.iter().try_for_each(|draft| {
-            let area = match &draft.job.spec {
-                spec if spec.route.is_some() => Area::Sent,
-                spec if spec.hold => Area::Held,
-                _ => draft.ticket.queue(),
-            };
+            let area = if draft.job.spec.route.is_some() { Area::Sent } else { draft.ticket.queue() };
             let place = (area, draft.ticket.priority);
             let bucket = buckets.get(&place).map_or_else(|| spool.open_bucket(place.0, place.1), |b| Ok(*b))?;
             buckets.insert(place, bucket);
@@ -231,7 +220,7 @@ impl Batch<'_> {
     /// Best effort: what stays behind cannot run, and is cleared as debris.
     fn discard(&self, draft: &Draft) {
         if let Some(key) = key_of(&draft.job.spec) {
-            let _ = self.spool.release_key(key, draft.ticket.id);
+            let _ = self.spool.release_key(key, Tenant::of(&draft.ticket));
         }
         let _ = self.spool.remove_tree(&draft.dir);
     }

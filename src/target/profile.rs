@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Capacity, Ssh};
+use crate::job::{Capacity, Named, Ssh};
 
 pub const PROFILE_KIND: &str = "execution_profile";
 
@@ -60,6 +60,9 @@ pub struct Local {
     pub reserve_cores: u32,
     pub reserve_memory_mb: u64,
     pub reserve_gpus: u32,
+    /// Such as licences.
+    #[serde(skip_serializing_if = "Named::is_empty")]
+    pub resources: Named,
 }
 
 impl Default for Local {
@@ -74,18 +77,20 @@ impl Default for Local {
             reserve_cores: 0,
             reserve_memory_mb: 0,
             reserve_gpus: 0,
+            resources: Named::new(),
         }
     }
 }
 
 impl Local {
     /// What is left for jobs: always at least one core. The first GPUs are the reserved ones.
-    pub fn capacity(&self, detected: Capacity) -> Capacity {
+    pub fn capacity(&self, detected: &Capacity) -> Capacity {
         let gpu_ids = self.gpu_ids.as_ref().map_or(detected.gpu_ids, |ids| ids.iter().copied().collect());
         Capacity {
             cores: self.max_cores.unwrap_or(detected.cores).saturating_sub(self.reserve_cores).max(1),
             memory_mb: self.max_memory_mb.unwrap_or(detected.memory_mb).saturating_sub(self.reserve_memory_mb),
             gpu_ids: gpu_ids.ids().skip(self.reserve_gpus as usize).collect(),
+            named: self.resources.iter().map(|(name, amount)| (name.to_ascii_lowercase(), *amount)).collect(),
         }
     }
 }

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::SystemTime;
 
-use crate::job::Resources;
+use super::policy::Want;
+use super::rations::KnownTerms;
+use crate::job::{Resources, TermsTag};
 use crate::spool::{Area, Bucket, Result, Spool, Waiting};
 
 /// Names are kept for this many buckets.
@@ -18,17 +20,31 @@ pub enum Offer {
     Missed,
 }
 
+/// All that tells two waiting jobs apart, for whether they can start.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Shape {
+    needs: Resources,
+    terms: Option<TermsTag>,
+}
+
+impl Shape {
+    /// `None` if the terms have not been read yet.
+    pub fn want(&self, spool: &Spool, known: &KnownTerms) -> Option<Want> {
+        Some(Want { needs: self.needs, terms: known.cached(spool, self.terms)?.clone() })
+    }
+}
+
 /// The scheduling round, as the backlog sees it.
 pub trait Taker {
     fn is_open(&self) -> bool;
-    fn cares_about(&self, needs: &Resources) -> bool;
+    fn cares_about(&self, shape: &Shape) -> bool;
     fn offer(&mut self, job: &Waiting) -> anyhow::Result<Offer>;
 }
 
 struct Shelf {
     /// Those of the bucket's jobs that this host may run.
     jobs: Option<VecDeque<Waiting>>,
-    shapes: HashSet<Resources>,
+    shapes: HashSet<Shape>,
     stamp: Option<SystemTime>,
     /// Listed twice with the same stamp, so no change can hide within the clock's last tick.
     settled: bool,
@@ -84,7 +100,7 @@ impl Backlog {
             let usable =
                 shelf.trusted && bucket.number > 0 || shelf.settled && spool.bucket_stamp(bucket)? == shelf.stamp;
             shelf.trusted = usable;
-            let matters = shelf.shapes.iter().any(|needs| taker.cares_about(needs));
+            let matters = shelf.shapes.iter().any(|shape| taker.cares_about(shape));
             let complete = match &mut shelf.jobs {
                 _ if !usable => false,
                 Some(jobs) if jobs.is_empty() => false,
@@ -111,7 +127,7 @@ impl Backlog {
         let is_empty = all.is_empty();
         let jobs: VecDeque<Waiting> = all.into_iter().filter(|job| job.ticket.may_run_on(&spool.me().host)).collect();
         let settled = self.shelves.get(&bucket).is_some_and(|earlier| !earlier.trusted && earlier.stamp == stamp);
-        let shapes = jobs.iter().map(|job| job.ticket.needs).collect();
+        let shapes = jobs.iter().map(|job| Shape { needs: job.ticket.needs, terms: job.ticket.terms }).collect();
         Ok((Shelf { jobs: Some(jobs), shapes, stamp, settled, trusted: true }, is_empty))
     }
 }

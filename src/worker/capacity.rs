@@ -1,13 +1,11 @@
 //! What this machine offers, within this process's affinity and cgroup limits.
 
-use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use super::topology::Topology;
 
 use crate::job::{Capacity, GpuSet};
 use crate::os::output_within;
@@ -15,19 +13,11 @@ use crate::os::output_within;
 const GPU_QUERY_LIMIT: Duration = Duration::from_secs(20);
 
 pub fn detect() -> Capacity {
-    let affinity = sched_getaffinity(Pid::this()).ok();
-    let allowed = (0..CpuSet::count()).filter(|cpu| affinity.is_some_and(|set| set.is_set(*cpu).unwrap_or(false)));
-    let physical = physical_cores(Path::new("/sys/devices/system/cpu"), allowed);
+    let physical = Topology::detect().core_count() as usize;
     // This one knows the cgroup's quota, but counts hyper-threads.
     let quota = std::thread::available_parallelism().map_or(1, usize::from);
     let cores = if physical == 0 { quota } else { physical.min(quota) };
-    Capacity { cores: cores as u32, memory_mb: memory_bytes() >> 20, gpu_ids: gpus() }
-}
-
-/// Hyper-threads of one core count once: two number-crunching jobs on it gain nothing.
-fn physical_cores(sysfs: &Path, cpus: impl Iterator<Item = usize>) -> usize {
-    let siblings = |cpu| fs::read_to_string(sysfs.join(format!("cpu{cpu}/topology/thread_siblings_list")));
-    cpus.map(|cpu| siblings(cpu).unwrap_or_else(|_| format!("alone {cpu}"))).collect::<HashSet<_>>().len()
+    Capacity { cores: cores as u32, memory_mb: memory_bytes() >> 20, gpu_ids: gpus(), ..Capacity::default() }
 }
 
 fn memory_bytes() -> u64 {
@@ -76,17 +66,6 @@ mod tests {
     fn write(root: &Path, name: &str, text: &str) {
         fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
         fs::write(root.join(name), text).unwrap();
-    }
-
-    #[test]
-    fn hyper_threads_are_not_cores() {
-        let sysfs = tempfile::tempdir().unwrap();
-        for cpu in 0..256 {
-            let siblings = format!("{},{}\n", cpu % 128, cpu % 128 + 128);
-            write(sysfs.path(), &format!("cpu{cpu}/topology/thread_siblings_list"), &siblings);
-        }
-        assert_eq!(physical_cores(sysfs.path(), 0..256), 128);
-        assert_eq!(physical_cores(sysfs.path(), [0, 1, 128].into_iter()), 2);
     }
 
     #[test]

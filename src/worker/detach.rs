@@ -20,7 +20,7 @@ const READY: &str = "ready";
 /// Starts a worker that outlives this process and its terminal, and returns its pid once it is up.
 pub fn start(spool: &Spool, settings: &Settings) -> Result<u32> {
     let mut command = respawn_self("btrun-worker");
-    command.arg(DETACHED_FLAG).arg(spool.root()).arg(serde_json::to_string(settings)?);
+    command.arg(DETACHED_FLAG).arg(spool.address()).arg(serde_json::to_string(settings)?);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().context("cannot start a background worker")?;
     let mut answer = String::new();

@@ -32,7 +32,7 @@ impl Offers {
         let mut offers = Self::default();
         for host in spool.hosts()? {
             let report = spool.host_report(&host)?;
-            let sizes = report.capacity.into_iter().chain(report.workers.iter().map(|(_, worker)| worker.limits));
+            let sizes = report.capacity.into_iter().chain(report.workers.into_iter().map(|(_, worker)| worker.limits));
             sizes.for_each(|size| offers.add(&host, size));
         }
         Ok(offers)
@@ -68,11 +68,30 @@ impl Offers {
     }
 
     fn on<'a>(&'a self, only: Option<&'a str>) -> impl Iterator<Item = &'a (Host, Capacity)> {
-        self.0.iter().filter(move |(host, _)| only.is_none_or(|only| only == host.name() || only == host.to_string()))
+        self.0.iter().filter(move |(host, _)| only.is_none_or(|only| host.answers_to(only)))
     }
 
     pub fn can_run(&self, spec: &Spec) -> bool {
-        self.on(spec.host.as_deref()).any(|(_, size)| size.holds(&spec.needs))
+        self.on(spec.host.as_deref()).any(|(_, size)| size.suits(&spec.needs, &spec.named))
+    }
+
+    /// Why a job can never run, if hosts are known: its size, its host or its named resources.
+    pub fn objection_to(&self, spec: &Spec) -> Option<String> {
+        if self.is_empty() || self.can_run(spec) {
+            return None;
+        }
+        let only_on = spec.host.as_deref();
+        if let Some(name) = only_on.filter(|_| self.on(only_on).next().is_none()) {
+            // The submitting host needs no introduction.
+            return (!name.contains('@')).then(|| format!("the spool knows no host {name}: see 'btrun-q hosts'"));
+        }
+        self.objection(&spec.needs, only_on).or_else(|| {
+            let mut large_enough = self.on(only_on).filter(|(_, size)| size.holds(&spec.needs));
+            let (name, amount) = large_enough.find_map(|(_, size)| size.lacks(&spec.named))?;
+            Some(format!(
+                "it needs {name}={amount}, which no worker offers (as with 'btrun-worker --resource {name}={amount}')"
+            ))
+        })
     }
 
     /// Why a job can never run, if hosts are known and none is large enough.

@@ -3,37 +3,47 @@
 
 mod backlog;
 pub mod capacity;
-mod dependencies;
 pub mod detach;
 pub mod fit;
 mod lease;
 mod ledger;
 mod policy;
+mod rations;
 pub mod recovery;
+mod rivals;
 mod schedule;
 mod supervisors;
+mod survey;
+pub mod topology;
+mod wakers;
+pub mod why;
 
+use std::process::Child;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use backlog::Backlog;
-use dependencies::Dependencies;
 pub use ledger::Ledger;
-use notify::event::{EventKind, ModifyKind, RenameMode};
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use rations::KnownTerms;
 use recovery::Recovery;
+use rivals::Rivals;
 use serde::{Deserialize, Serialize};
 use supervisors::Supervisors;
+use survey::Starts;
+use topology::Topology;
+use wakers::Wakers;
 
 use crate::job::{Capacity, JobId};
 use crate::os::{Bell, Ringer};
-use crate::spool::{Recovered, Spool, WorkerInfo};
+use crate::run::hook;
+use crate::spool::{Conditions, Recovered, Spool, WorkerInfo};
 
 pub const DEFAULT_POLL: Duration = Duration::from_secs(5);
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
 const CHECK_IN_INTERVAL: Duration = Duration::from_secs(30);
+const HOOK_POLL: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +56,19 @@ pub struct Settings {
     pub lease: Duration,
     /// Exit once nothing has run on this host, and nothing could start, for this long.
     pub idle_exit: Option<Duration>,
+    pub pin: bool,
+    pub enforce_memory: bool,
+}
+
+impl Settings {
+    /// In a shared spool, no worker offers more than the host's stored capacity.
+    pub fn for_spool(self, spool: &Spool) -> Result<Self> {
+        if !spool.is_shared() {
+            return Ok(self);
+        }
+        let most = spool.capacity_by_owner(&spool.me().host)?.unwrap_or_else(|| self.host.clone());
+        Ok(Self { limits: self.limits.within(&most), host: most, ..self })
+    }
 }
 
 /// What a worker has to say.
@@ -98,7 +121,14 @@ pub struct Worker {
     bell: Bell,
     stop: Arc<AtomicBool>,
     backlog: Backlog,
-    dependencies: Dependencies,
+    conditions: Conditions,
+    known: KnownTerms,
+    starts: Starts,
+    rivals: Rivals,
+    wakers: Wakers,
+    /// For `--pin`.
+    topology: Option<Topology>,
+    hook_runner: Option<Child>,
     supervisors: Supervisors,
     recovery: Recovery,
     /// The limits of all live workers on this host.
@@ -111,18 +141,25 @@ pub struct Worker {
 impl Worker {
     /// From here on, SIGTERM, SIGINT and SIGHUP stop the worker and leave this process running.
     pub fn new(spool: Spool, settings: Settings) -> Result<Self> {
+        let settings = settings.for_spool(&spool)?;
         let bell = Bell::new()?;
         let stop = bell.catch_stop_signals()?;
         let now = Instant::now();
         Ok(Self {
             supervisors: Supervisors::new(&spool),
-            neighbours: vec![settings.limits],
+            neighbours: vec![settings.limits.clone()],
+            topology: settings.pin.then(Topology::detect),
             spool,
             settings,
             bell,
             stop,
             backlog: Backlog::default(),
-            dependencies: Dependencies::default(),
+            conditions: Conditions::default(),
+            known: KnownTerms::default(),
+            starts: Starts::default(),
+            rivals: Rivals::default(),
+            wakers: Wakers::default(),
+            hook_runner: None,
             recovery: Recovery::default(),
             next_sweep: now,
             next_check_in: now,
@@ -142,9 +179,10 @@ impl Worker {
             .and_then(|()| self.spool.lock_host())
             .map(drop)
             .or_else(|error| if error.may_pass() { Ok(()) } else { Err(error) })?;
-        let _watcher = self.watch_spool().inspect_err(|error| {
-            tell(Event::Trouble(format!("new jobs are noticed only by polling: {error}")));
-        });
+        match Wakers::start(&self.spool, self.bell.ringer()) {
+            Ok(wakers) => self.wakers = wakers,
+            Err(error) => tell(Event::Trouble(format!("new jobs are noticed only by polling: {error}"))),
+        }
         if let Err(error) = self.check_in() {
             tell(Event::Trouble(error.to_string()));
         }
@@ -180,12 +218,21 @@ impl Worker {
     /// One round of work, and how long to sleep after it; `None` to exit.
     fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         // Trouble with one lost job must not keep the others from starting.
-        let swept = if Instant::now() >= self.next_sweep { self.sweep(tell) } else { Ok(()) };
-        let settled = self.dependencies.settle(&self.spool);
-        let busy = self.schedule(tell)?;
+        let sweeps = Instant::now() >= self.next_sweep;
+        let swept = if sweeps { self.sweep(tell) } else { Ok(()) };
+        let any_failed = self.conditions.settle(&self.spool);
+        let mut busy = self.schedule(tell)? || self.awaits_a_time();
         swept?;
-        settled?;
+        if any_failed? || sweeps || self.hook_runner.is_some() || !busy && self.settings.idle_exit.is_some() {
+            busy |= self.tend_hooks()?;
+        }
         let mut pause = self.next_sweep.saturating_duration_since(Instant::now());
+        if let Some(begin) = self.conditions.next_begin() {
+            pause = pause.min(begin.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default());
+        }
+        if self.hook_runner.is_some() {
+            pause = pause.min(HOOK_POLL);
+        }
         if busy {
             self.idle_since = None;
         } else if let Some(patience) = self.settings.idle_exit {
@@ -203,9 +250,9 @@ impl Worker {
     fn try_to_leave(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         self.spool.check_out()?;
         self.next_check_in = Instant::now();
-        (self.backlog, self.dependencies) = Default::default();
-        self.dependencies.settle(&self.spool)?;
-        if !self.schedule(tell)? {
+        (self.backlog, self.conditions) = Default::default();
+        self.conditions.settle(&self.spool)?;
+        if !self.schedule(tell)? && !self.awaits_a_time() && !self.tend_hooks()? {
             return Ok(None);
         }
         self.idle_since = None;
@@ -213,14 +260,29 @@ impl Worker {
         Ok(Some(Duration::ZERO))
     }
 
+    fn awaits_a_time(&self) -> bool {
+        self.conditions.any_timed(|job| job.may_run_on(&self.spool.me().host) && self.settings.limits.holds(&job.needs))
+    }
+
+    /// Starts the `--on-finish` commands that no supervisor has started, and says whether any is running.
+    fn tend_hooks(&mut self) -> Result<bool> {
+        self.hook_runner.take_if(|runner| !matches!(runner.try_wait(), Ok(None)));
+        if self.hook_runner.is_none() {
+            self.hook_runner = hook::start_due(&self.spool)?;
+        }
+        Ok(self.hook_runner.is_some() || self.spool.is_hook_running_here()?)
+    }
+
     fn sweep(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
         self.next_sweep = Instant::now() + self.settings.poll;
         self.backlog.distrust();
+        self.rivals.distrust();
         self.supervisors.retire_spares();
         let again_in = self.recovery.sweep(&self.spool, self.settings.poll, tell)?;
         self.next_sweep = Instant::now() + again_in;
         let workers = self.spool.live_workers(&self.spool.me().host)?;
-        self.neighbours = workers.iter().map(|(_, worker)| worker.limits).chain([self.settings.limits]).collect();
+        self.neighbours =
+            workers.into_iter().map(|(_, worker)| worker.limits).chain([self.settings.limits.clone()]).collect();
         if Instant::now() >= self.next_check_in {
             self.check_in()?;
         }
@@ -229,27 +291,11 @@ impl Worker {
 
     fn check_in(&mut self) -> crate::spool::Result<()> {
         let interval = CHECK_IN_INTERVAL.max(self.settings.poll);
-        self.spool.check_in(&WorkerInfo { limits: self.settings.limits, check_in_seconds: interval.as_secs() })?;
+        self.spool
+            .check_in(&WorkerInfo { limits: self.settings.limits.clone(), check_in_seconds: interval.as_secs() })?;
         self.spool.store_capacity(&self.settings.host)?;
         self.next_check_in = Instant::now() + interval;
         self.spool.tidy_own_host()?;
         self.spool.clear_debris()
-    }
-
-    fn watch_spool(&self) -> notify::Result<RecommendedWatcher> {
-        let ringer = self.bell.ringer();
-        let on_event = move |event: notify::Result<notify::Event>| {
-            // An arrival in `cur/` frees nothing. Anything else rings, also an overflow.
-            let kind = event.map(|event| event.kind);
-            if !matches!(kind, Ok(EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Both)))) {
-                ringer.ring();
-            }
-        };
-        let renames_only = notify::Config::default().with_event_kinds(EventKindMask::MODIFY_NAME);
-        let mut watcher = RecommendedWatcher::new(on_event, renames_only)?;
-        for dir in self.spool.busy_dirs() {
-            watcher.watch(&dir, RecursiveMode::NonRecursive)?;
-        }
-        Ok(watcher)
     }
 }

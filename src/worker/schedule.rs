@@ -2,52 +2,90 @@
 
 use anyhow::Result;
 
-use super::backlog::{Offer, Taker};
-use super::policy::Round;
+use super::backlog::{Offer, Shape, Taker};
+use super::policy::{Round, Want};
+use super::rations::KnownTerms;
 use super::supervisors::Supervisors;
-use super::{Event, Ledger, Settings, Worker};
-use crate::job::Resources;
+use super::survey::{Holdings, Pins};
+use super::topology::Topology;
+use super::{Event, Settings, Worker, rivals};
+use crate::job::{GpuSet, JobId};
 use crate::os;
-use crate::run::Assignment;
-use crate::spool::{Purpose, Spool, Waiting};
+use crate::run::{Assignment, Placement};
+use crate::spool::{Claim, Entry, Note, Purpose, Spool, Waiting};
 
 /// When the disk is slower than the jobs, no more supervisors than this pile up behind it.
 const MAX_RECORDING: usize = 32;
 
 struct Claimer<'a> {
     spool: &'a Spool,
+    others: &'a [Spool],
     settings: &'a Settings,
     round: Round<'a>,
+    known: &'a mut KnownTerms,
     supervisors: &'a mut Supervisors,
+    pinner: Option<Pinner<'a>>,
     started: Vec<Event>,
 }
 
+struct Pinner<'a> {
+    topology: &'a Topology,
+    own: Pins,
+    of_others: Vec<usize>,
+}
+
 impl Worker {
-    /// Says whether anything runs on this host afterwards.
+    /// Says whether anything runs on this host afterwards, or is waiting to.
     pub(super) fn schedule(&mut self, tell: &mut dyn FnMut(Event)) -> Result<bool> {
-        let spool = &self.spool;
+        let (spool, limits) = (&self.spool, &self.settings.limits);
         // Without the lock, two workers would both see the same cores free.
         let lock = spool.lock_host()?;
-        let mut claims = spool.claims()?;
-        claims.retain(|claim| spool.me().shares_boot_with(&claim.owner));
-        let in_use = Ledger::of(&claims);
-        let recording = claims.iter().filter(|claim| claim.running_on().is_none()).count();
-        if in_use.cores >= u64::from(self.settings.limits.cores) || recording >= MAX_RECORDING {
+        let others = spool.others()?;
+        self.wakers.include(&others);
+        let members: Vec<Holdings> = [spool].into_iter().chain(&others).map(Holdings::of).collect::<Result<_, _>>()?;
+        let (own, of_others) = (&members[0], &members[1..]);
+        let recording = own.here().count() - own.running_here().count();
+        if members.iter().map(Holdings::cores_here).sum::<u64>() >= u64::from(limits.cores)
+            || recording >= MAX_RECORDING
+        {
             return Ok(true);
         }
+        let is_working = own.here().next().is_some() || of_others.iter().any(|other| other.cores_here() > 0);
+        if spool.is_drained(&spool.me().host)? {
+            return Ok(is_working);
+        }
 
-        let passes = spool.passes();
-        let round = Round::new(self.settings.limits, &self.neighbours, in_use, &passes);
-        let mut claimer =
-            Claimer { spool, settings: &self.settings, round, supervisors: &mut self.supervisors, started: Vec::new() };
+        let passes: Vec<(JobId, u32)> = spool.note(Note::Passes);
+        let (running, rations) = self.starts.survey(&members, &mut self.known)?;
+        let mut round = Round::new(limits, &self.neighbours, running, rations, &passes);
+        let rivals = self.rivals.look(spool, of_others, &round, &mut self.known)?;
+        round.share_with(own.cores_here(), rivals);
+        let pinner = self.topology.as_ref().map(|topology| Pinner {
+            topology,
+            own: own.pins(),
+            of_others: of_others.iter().flat_map(Holdings::pins).flat_map(|(_, cpus)| cpus).collect(),
+        });
+        let mut claimer = Claimer {
+            spool,
+            others: &others,
+            settings: &self.settings,
+            round,
+            known: &mut self.known,
+            supervisors: &mut self.supervisors,
+            pinner,
+            started: Vec::new(),
+        };
         let offered = self.backlog.offer_to(spool, &mut claimer);
         if let Some(passes) = claimer.round.passes() {
             // If this fails, a wide job only waits for longer.
-            let _ = spool.store_passes(&passes);
+            let _ = spool.store_note(Note::Passes, &passes);
+        }
+        if spool.is_shared() && !claimer.started.is_empty() {
+            rivals::take_turn(spool, &others);
         }
         // Before anything is printed, since a terminal can block.
         drop(lock);
-        let busy = !claims.is_empty() || !claimer.started.is_empty();
+        let busy = is_working || !claimer.started.is_empty() || claimer.round.expects_work();
         claimer.started.into_iter().for_each(tell);
         offered.map(|()| busy)
     }
@@ -58,31 +96,67 @@ impl Taker for Claimer<'_> {
         self.round.is_open()
     }
 
-    fn cares_about(&self, needs: &Resources) -> bool {
-        self.round.cares_about(needs)
+    fn cares_about(&self, shape: &Shape) -> bool {
+        shape.want(self.spool, self.known).is_none_or(|want| self.round.cares_about(&want))
     }
 
     fn offer(&mut self, job: &Waiting) -> Result<Offer> {
-        let needs = job.ticket.needs;
-        let Some(gpu_ids) = self.round.grant(&needs) else {
-            self.round.leave_waiting(job.ticket.id, needs);
+        let id = job.ticket.id;
+        let Some(terms) = self.known.of(self.spool, job.ticket.terms, || Entry::Waiting(job.clone()))? else {
+            return Ok(Offer::Missed);
+        };
+        let want = Want { needs: job.ticket.needs, terms };
+        let cpus = || self.pinner.as_ref().map_or(Some(Vec::new()), |pinner| pinner.pick(want.needs.cores));
+        let Some((gpu_ids, cpus)) = self.round.grant(&want).and_then(|gpu_ids| Some((gpu_ids, cpus()?))) else {
+            self.round.leave_waiting(id, want);
             return Ok(Offer::Left);
         };
+        if let Some(pinner) = &self.pinner {
+            // Before the claim, so that no crash can leave a running job's cores looking free.
+            self.spool.store_note(Note::Pins, &[&pinner.own[..], &[(id, cpus.clone())]].concat())?;
+        }
+
         // The claim names its supervisor, so there is no moment at which it has no owner to check.
         let supervisor = self.supervisors.idle_one()?;
         let claimed_at = os::uptime();
-        let claim = match self.spool.claim(job, Purpose::Run { gpu_ids }, supervisor, self.settings.lease) {
-            Ok(Some(claim)) => claim,
-            Ok(None) => return Ok(Offer::Missed),
-            Err(error) => {
-                self.supervisors.dismiss(supervisor);
-                return Err(error.into());
-            }
+        let claimed = self.claim(job, &want, gpu_ids, supervisor);
+        let Some(claim) = claimed.inspect_err(|_| self.supervisors.dismiss(supervisor))? else {
+            return Ok(Offer::Missed);
         };
-        self.round.start(&needs, gpu_ids);
-        let host_has_gpus = self.settings.host.gpu_ids.count() + self.settings.limits.gpu_ids.count() > 0;
-        self.supervisors.assign(&Assignment { claim, claimed_at, host_has_gpus });
-        self.started.push(Event::Started(job.ticket.id));
+        self.round.start(&want, gpu_ids);
+        self.pinner.iter_mut().for_each(|pinner| pinner.own.push((id, cpus.clone())));
+        let placement = Placement {
+            host_has_gpus: self.settings.host.gpu_ids.count() + self.settings.limits.gpu_ids.count() > 0,
+            cpus,
+            enforce_memory: self.settings.enforce_memory,
+        };
+        self.supervisors.assign(&Assignment { claim, claimed_at, placement });
+        self.started.push(Event::Started(id));
         Ok(Offer::Claimed)
+    }
+}
+
+impl Claimer<'_> {
+    fn claim(&mut self, job: &Waiting, want: &Want, gpu_ids: GpuSet, owner: os::Process) -> Result<Option<Claim>> {
+        let claim = self.spool.claim(job, Purpose::Run { gpu_ids }, owner, self.settings.lease)?;
+        let Some(mine) = claim.as_ref().filter(|_| want.terms.is_rationed()) else { return Ok(claim) };
+        let members: Vec<&Spool> = [self.spool].into_iter().chain(self.others).collect();
+        let rations = self.known.count_again(&members, mine)?;
+        let is_too_many =
+            rations.is_array_full(&want.terms) || rations.lacks(&want.terms, &self.settings.limits).is_some();
+        self.round.rations = rations;
+        if is_too_many {
+            self.spool.requeue(mine, mine.ticket.attempts)?;
+            self.round.leave_waiting(job.ticket.id, want.clone());
+            return Ok(None);
+        }
+        Ok(claim)
+    }
+}
+
+impl Pinner<'_> {
+    fn pick(&self, cores: u32) -> Option<Vec<usize>> {
+        let taken: Vec<usize> = self.own.iter().flat_map(|(_, cpus)| cpus).chain(&self.of_others).copied().collect();
+        self.topology.pick(cores, &taken)
     }
 }

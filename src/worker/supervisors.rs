@@ -62,7 +62,7 @@ impl Link {
 
 impl Supervisors {
     pub fn new(spool: &Spool) -> Self {
-        Self { spool_root: spool.root().into(), me: spool.me().process, all: Vec::new() }
+        Self { spool_root: spool.address().into(), me: spool.me().process, all: Vec::new() }
     }
 
     pub fn idle_one(&mut self) -> Result<Process> {

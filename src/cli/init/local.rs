@@ -8,7 +8,7 @@ use crate::job::{Capacity, GpuSet};
 use crate::os::Actor;
 use crate::target::profile::Local;
 
-pub fn interview(prompt: &Prompt, detected: Capacity, commands: &str, has_scheduler: bool) -> Result<Local> {
+pub fn interview(prompt: &Prompt, detected: &Capacity, commands: &str, has_scheduler: bool) -> Result<Local> {
     let role = if has_scheduler { "login_node" } else { "workstation" };
     prompt.say("Detected local machine:");
     prompt.say(format_args!("  cores: {}", detected.cores));
@@ -49,6 +49,7 @@ pub fn interview(prompt: &Prompt, detected: Capacity, commands: &str, has_schedu
             memory_mb.saturating_sub(1),
         )?,
         reserve_gpus: prompt.count("  Reserve GPUs", 0, 0, ids.count())?,
+        ..Local::default()
     })
 }
 

@@ -4,6 +4,7 @@ mod files;
 mod local;
 mod prompt;
 mod queues;
+mod shared;
 
 use std::path::{Path, PathBuf};
 
@@ -58,6 +59,12 @@ pub struct Args {
     /// Replace a profile of the same name, and its queue catalog
     #[arg(long)]
     force: bool,
+    /// Instead, make DIR a spool that the members of a Unix group share
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["profile", "backend", "ssh", "slurm_style", "force"])]
+    shared: Option<PathBuf>,
+    /// That group [default: the folder's]
+    #[arg(long, value_name = "NAME", requires = "shared")]
+    group: Option<String>,
     #[command(flatten)]
     spool: SpoolArg,
 }
@@ -105,6 +112,9 @@ fn ssh_host(text: &str) -> Result<String, String> {
 }
 
 pub fn run(args: Args) -> Result<bool> {
+    if let Some(dir) = &args.shared {
+        return shared::run(dir, args.group.as_deref(), args.profile_dir.as_deref()).map(|()| true);
+    }
     if args.ssh.is_some() && args.backend == Some(Backend::Local) {
         return Err(usage("--ssh needs a scheduler on that host, so it cannot go with --backend local"));
     }
@@ -154,8 +164,8 @@ pub fn run(args: Args) -> Result<bool> {
         None => {
             let commands: Vec<String> = installed.iter().map(|found| name_of(&Backend::of(Some(*found)))).collect();
             let detected = capacity::detect();
-            let local = local::interview(&prompt, detected, &commands.join(","), backend != Backend::Local)?;
-            offered = local.enabled.then(|| local.capacity(detected));
+            let local = local::interview(&prompt, &detected, &commands.join(","), backend != Backend::Local)?;
+            offered = local.enabled.then(|| local.capacity(&detected));
             profile.local = Some(local);
         }
     }
@@ -168,7 +178,7 @@ pub fn run(args: Args) -> Result<bool> {
     }
 
     // Opened first, so that a spool which cannot be used leaves no profile behind.
-    let spool = offered.map(|_| args.spool.open_own()).transpose()?;
+    let spool = offered.as_ref().map(|_| args.spool.open_own()).transpose()?;
     // An old catalog must go with its profile, or jobs would still be sent to its scheduler.
     let drops_catalog = replace && catalog.is_none() && files::exists(&catalog_path);
     let texts = [

@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use super::select::{Scope, Selection};
 use crate::backend::Courier;
-use crate::cli::output::{Output, despite_closed_pipe, report, usage};
+use crate::cli::output::{Output, despite_closed_pipe, report};
 use crate::cli::target::refresh;
 use crate::cli::waiting::Pace;
 use crate::job::units::parse_duration;
 use crate::job::{JobId, State};
-use crate::run::nudge;
+use crate::run::{hook, nudge};
 use crate::spool::{Cancellation, Entry, Spool};
 use crate::worker::recovery::recover_local;
 
@@ -26,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Every unfinished job
-    #[arg(short, long, conflicts_with = "jobs")]
+    #[arg(short, long)]
     all: bool,
     /// The time between TERM and KILL
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
@@ -35,10 +35,8 @@ pub struct Args {
 
 /// Prints the id of each job that it cancelled, once that job's processes are gone.
 pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
-    if args.selection.is_empty() && !args.all {
-        return Err(usage("name a job, give a filter, or cancel everything with --all"));
-    }
-    let selected = args.selection.entries(spool, Scope::Unfinished)?;
+    args.selection.require(args.all, "every unfinished job")?;
+    let selected = args.selection.own_entries(spool, Scope::Unfinished)?;
     if selected.is_empty() {
         report("no unfinished job matches");
     }
@@ -55,6 +53,7 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
             pending.iter().filter_map(|entry| canceller.step(entry).transpose()).collect::<Result<_>>()?;
         despite_closed_pipe(canceller.out.flush())?;
         if left.is_empty() {
+            hook::start_due(spool)?;
             return Ok(canceller.all_cancelled);
         }
         let overdue = Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + args.grace + PATIENCE);

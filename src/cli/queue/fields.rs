@@ -4,8 +4,8 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use crate::job::units::brief_duration;
-use crate::job::{Outcome, Route, State, TextPath};
-use crate::os::Liveness;
+use crate::job::{JobId, Outcome, Route, State, TextPath};
+use crate::os::{Liveness, process};
 use crate::spool::{Entry, Job, Spool};
 
 pub struct Row {
@@ -55,7 +55,15 @@ pub const FIELDS: &[Field] = &[
         json!(row.job.attempt().and_then(|attempt| attempt.pid).filter(|_| row.job.state() == State::Running))
     }),
     field("priority", |row| {
-        json!(row.job.entry.ticket().map(|ticket| ticket.priority).or(row.job.spec().map(|spec| spec.priority)))
+        let at_end = row.job.record.as_ref().and_then(|record| record.priority);
+        json!(
+            row.job
+                .entry
+                .ticket()
+                .map(|ticket| ticket.priority)
+                .or(at_end)
+                .or(row.job.spec().map(|spec| spec.priority))
+        )
     }),
     field("cores", |row| json!(row.job.spec().map(|spec| spec.needs.cores))),
     field("memory_mb", |row| json!(row.job.spec().map(|spec| spec.needs.memory_mb).filter(|mib| *mib > 0))),
@@ -77,6 +85,12 @@ pub const FIELDS: &[Field] = &[
     field("finished_at", |row| time(row.job.ending().map(|ending| ending.finished_at))),
     field("cpu_seconds", |row| json!(row.job.ending().and_then(|ending| ending.cpu_seconds))),
     field("peak_memory_mb", |row| json!(row.job.ending().and_then(|ending| ending.peak_memory_mb))),
+    field("array_index", |row| json!(row.job.spec().and_then(|spec| spec.element).map(|element| element.index))),
+    field("after", |row| json!(row.dependencies(true))),
+    field("after_any", |row| json!(row.dependencies(false))),
+    field("begin", |row| time(row.job.spec().and_then(|spec| spec.begin))),
+    field("time_limit_seconds", |row| json!(row.job.spec().and_then(|spec| Some(spec.time_limit_ms? as f64 / 1000.0)))),
+    field("resources", |row| json!(row.job.spec().map(|spec| &spec.named).filter(|named| !named.is_empty()))),
 ];
 
 /// The default table's headings, and their fields.
@@ -108,12 +122,18 @@ impl Field {
 
     /// Empty for nothing.
     pub fn text(&self, row: &Row) -> String {
-        match (self.get)(row) {
-            Value::Null => String::new(),
-            Value::String(text) => text,
-            Value::Array(items) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(","),
-            other => other.to_string(),
-        }
+        plain((self.get)(row))
+    }
+}
+
+fn plain(value: Value) -> String {
+    let joined = |items: Vec<String>| items.join(",");
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        Value::Array(items) => joined(items.into_iter().map(plain).collect()),
+        Value::Object(pairs) => joined(pairs.into_iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        other => other.to_string(),
     }
 }
 
@@ -127,6 +147,7 @@ impl Row {
             let host = claim.owner.host.name();
             match spool.liveness(&claim.owner) {
                 Liveness::Alive => None,
+                Liveness::Dead if process::is_hidden(claim.owner.process.pid) => None,
                 Liveness::Remote => {
                     Some(format!("its host {host} has been silent for {}", brief_duration(spool.silence(claim).ok()??)))
                 }
@@ -136,6 +157,11 @@ impl Row {
             }
         });
         Self { job, warning }
+    }
+
+    fn dependencies(&self, needs_success: bool) -> Option<Vec<JobId>> {
+        let after = self.job.spec()?.after.iter().filter(|on| on.needs_success == needs_success);
+        Some(after.map(|on| on.id).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
     }
 
     fn route(&self) -> Option<&Route> {

@@ -1,14 +1,16 @@
 //! `btrun-q hosts`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::cli::output::{Output, report};
 use crate::cli::place::SpoolArg;
 use crate::cli::table::Table;
-use crate::job::Capacity;
 use crate::job::units::{brief_duration, counted};
-use crate::os::Host;
+use crate::job::{Capacity, Named};
+use crate::os::{Host, Liveness};
 use crate::spool::{Claim, Spool};
 use crate::worker::Ledger;
 
@@ -26,34 +28,32 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Line {
-    host: String,
-    /// `working`, `idle` (a worker and no job), `absent` (neither) or `silent` (jobs and no heartbeat).
-    state: &'static str,
-    cores: u32,
-    memory_mb: u64,
-    gpus: u32,
-    used_cores: u64,
-    used_memory_mb: u64,
-    used_gpus: f64,
-    jobs: usize,
-    workers: usize,
-    last_seen_seconds: Option<u64>,
+pub struct Line {
+    pub host: String,
+    /// `working`, `idle` (a worker and no job), `absent` (neither), `silent` (jobs and no heartbeat),
+    /// `draining` or `drained`.
+    pub state: &'static str,
+    pub cores: u32,
+    pub memory_mb: u64,
+    pub gpus: u32,
+    pub resources: Named,
+    pub used_cores: u64,
+    pub used_memory_mb: u64,
+    pub used_gpus: f64,
+    pub jobs: usize,
+    pub workers: usize,
+    pub last_seen_seconds: Option<u64>,
 }
 
 pub fn run(place: &SpoolArg, args: &Args) -> Result<()> {
     if let Some(name) = &args.forget {
         return forget(&place.open_own()?, name);
     }
-    let spool = place.open()?;
-    let (hosts, claims) = (spool.hosts()?, spool.claims()?);
     let (mut out, mut table) = (Output::new(), Table::default());
     if !args.no_header {
         table.push(["HOST", "STATE", "CORES", "MEMORY_MB", "GPUS", "JOBS", "WORKERS", "LAST_SEEN"]);
     }
-    for host in &hosts {
-        let has_namesake = hosts.iter().any(|other| other != host && other.name() == host.name());
-        let line = describe(&spool, host, if has_namesake { host.to_string() } else { host.name().into() }, &claims)?;
+    for line in lines(&place.open()?.with_others()?)? {
         if args.json {
             out.json(&line)?;
             continue;
@@ -78,18 +78,37 @@ pub fn run(place: &SpoolArg, args: &Args) -> Result<()> {
     out.flush()
 }
 
-fn describe(spool: &Spool, host: &Host, label: String, claims: &[Claim]) -> Result<Line> {
-    let report = spool.host_report(host)?;
-    let running: Vec<&Claim> =
-        claims.iter().filter(|claim| claim.owner.host == *host && claim.running_on().is_some()).collect();
-    let used = Ledger::of(running.iter().copied());
+/// Each host, with the jobs and workers of all members added up. The first member is this user.
+pub fn lines(members: &[Spool]) -> Result<Vec<Line>> {
+    let (mut hosts, mut running) = (BTreeSet::new(), Vec::new());
+    for spool in members {
+        hosts.extend(spool.hosts()?);
+        let is_live =
+            |claim: &Claim| claim.running_on().is_some() && spool.liveness(&claim.owner) != Liveness::Rebooted;
+        running.extend(spool.claims()?.into_iter().filter(is_live).map(|claim| (spool, claim)));
+    }
+    let line = |host: &Host| {
+        let has_namesake = hosts.iter().any(|other| other != host && other.name() == host.name());
+        describe(members, host, if has_namesake { host.to_string() } else { host.name().into() }, &running)
+    };
+    hosts.iter().map(line).collect()
+}
+
+fn describe(members: &[Spool], host: &Host, label: String, running: &[(&Spool, Claim)]) -> Result<Line> {
+    let reports: Vec<_> = members.iter().map(|spool| spool.host_report(host)).collect::<Result<_, _>>()?;
+    let running: Vec<_> = running.iter().filter(|(_, claim)| claim.owner.host == *host).collect();
+    let used = Ledger::of(running.iter().map(|(_, claim)| claim));
+    let workers: Vec<&Capacity> = reports.iter().flat_map(|r| &r.workers).map(|(_, worker)| &worker.limits).collect();
     // What its workers offer now, or else what it has.
-    let offered = report.workers.iter().map(|(_, worker)| worker.limits).max_by_key(|limits| limits.cores);
-    let size: Capacity = offered.or(report.capacity).unwrap_or_default();
+    let offered = workers.iter().copied().max_by_key(|limits| limits.cores);
+    let size = offered.or(reports.iter().find_map(|report| report.capacity.as_ref())).cloned().unwrap_or_default();
+    let is_drained = members[0].is_drained(host)?;
     let state = match running.first() {
-        Some(claim) if spool.silence(claim)?.is_some() => "silent",
+        Some((spool, claim)) if spool.silence(claim)?.is_some() => "silent",
+        Some(_) if is_drained => "draining",
         Some(_) => "working",
-        None if report.workers.is_empty() => "absent",
+        None if is_drained => "drained",
+        None if workers.is_empty() => "absent",
         None => "idle",
     };
     Ok(Line {
@@ -98,12 +117,13 @@ fn describe(spool: &Spool, host: &Host, label: String, claims: &[Claim]) -> Resu
         cores: size.cores,
         memory_mb: size.memory_mb,
         gpus: size.gpu_ids.count(),
+        resources: size.named,
         used_cores: used.cores,
         used_memory_mb: used.memory_mb,
         used_gpus: used.gpus_in_use(),
         jobs: running.len(),
-        workers: report.workers.len(),
-        last_seen_seconds: report.last_seen_ago.map(|age| age.as_secs()),
+        workers: workers.len(),
+        last_seen_seconds: reports.iter().filter_map(|report| report.last_seen_ago).min().map(|age| age.as_secs()),
     })
 }
 

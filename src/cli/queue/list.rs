@@ -46,22 +46,22 @@ struct Format {
     no_header: bool,
 }
 
-pub fn ls(spool: &Spool, args: &LsArgs) -> Result<()> {
+pub fn ls(members: &[Spool], args: &LsArgs) -> Result<()> {
     let scope = if args.all || args.selection.asks_for_finished() { Scope::Everything } else { Scope::Unfinished };
-    list(spool, &args.selection, scope, &args.format)
+    list(members, &args.selection, scope, &args.format)
 }
 
-pub fn history(spool: &Spool, args: &HistoryArgs) -> Result<()> {
-    list(spool, &args.selection, Scope::History { limit: args.limit }, &args.format)
+pub fn history(members: &[Spool], args: &HistoryArgs) -> Result<()> {
+    list(members, &args.selection, Scope::History { limit: args.limit }, &args.format)
 }
 
-fn list(spool: &Spool, selection: &Selection, scope: Scope, format: &Format) -> Result<()> {
+fn list(members: &[Spool], selection: &Selection, scope: Scope, format: &Format) -> Result<()> {
     let mut out = Output::new();
     if format.ids {
-        selection.entries(spool, scope)?.iter().try_for_each(|entry| out.line(entry.id()))?;
+        selection.entries(members, scope)?.iter().try_for_each(|(_, entry)| out.line(entry.id()))?;
         return out.flush();
     }
-    let mut rows = selection.jobs(spool, scope)?.map(|job| job.map(|job| Row::new(spool, job)));
+    let mut rows = selection.jobs(members, scope)?.map(|job| job.map(|(spool, job)| Row::new(spool, job)));
     if format.json {
         let fields = if format.fields.is_empty() { FIELDS } else { &format.fields };
         rows.try_for_each(|row| out.json(&row?.object(fields, &[])))?;
@@ -70,7 +70,12 @@ fn list(spool: &Spool, selection: &Selection, scope: Scope, format: &Format) -> 
 
     let columns: Vec<(String, Field)> = match &format.fields[..] {
         [] => {
-            COLUMNS.iter().filter_map(|(heading, name)| Some((heading.to_string(), Field::named(name).ok()?))).collect()
+            let user = members[0].is_shared().then_some(&("USER", "user"));
+            COLUMNS
+                .iter()
+                .chain(user)
+                .filter_map(|(heading, name)| Some((heading.to_string(), Field::named(name).ok()?)))
+                .collect()
         }
         fields => fields.iter().map(|field| (field.name.to_string(), *field)).collect(),
     };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::select::{Scope, Selection};
+use super::select::{Scope, Selection, require_own};
 use crate::cli::follow::{Follower, Stream};
 use crate::cli::output::{Output, report, usage};
 use crate::cli::waiting::{Pace, Vigil};
@@ -23,15 +23,15 @@ pub struct Args {
     attempt: Option<u32>,
 }
 
-pub fn run(spool: &Spool, args: &Args) -> Result<()> {
+pub fn run(members: &[Spool], args: &Args) -> Result<()> {
     if args.selection.is_empty() {
         return Err(usage("name a job, or give a filter"));
     }
-    let mut entry = match &args.selection.some_entries(spool, Scope::Everything)?[..] {
-        [only] => only.clone(),
+    let mut entry = match &args.selection.some_entries(members, Scope::Everything)?[..] {
+        [only] => require_own(only.clone())?,
         many => bail!("{} jobs match, and a log is one job's: name one by its id", many.len()),
     };
-    let id = entry.id();
+    let (spool, id) = (&members[0], entry.id());
     let mut follower = Follower::new(if args.stderr { Stream::Err } else { Stream::Out });
     let (mut out, pace, mut vigil) = (Output::new(), Pace::new(spool), Vigil::new(spool, [id]));
     loop {

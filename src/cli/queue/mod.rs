@@ -1,19 +1,24 @@
 //! `btrun-q`.
 
 mod cancel;
+mod change;
+mod drain;
 mod fields;
 mod fsck;
-mod hold;
 mod hosts;
 mod list;
 mod log;
+mod prune;
+mod retry;
 mod select;
 mod show;
+mod why;
 
 use anyhow::Result;
+use change::Change;
 use clap::Subcommand;
-pub use select::resolve;
 use select::{Scope, Selection};
+pub use select::{require_own, resolve};
 
 use super::output::report;
 use super::place::SpoolArg;
@@ -21,7 +26,7 @@ use super::waiting::wait_for;
 use crate::spool::Entry;
 use crate::worker::fit::Offers;
 
-/// Look at, wait for and cancel jobs
+/// Look at and control jobs
 ///
 /// A job is named by its id, by an unambiguous start of the id or of its hex part, or by filters.
 #[derive(clap::Parser)]
@@ -56,9 +61,22 @@ enum Command {
     /// Cancel jobs: a running one's processes get TERM, then KILL
     Cancel(cancel::Args),
     /// Keep waiting jobs from starting
-    Hold(hold::Args),
+    Hold(change::Args),
     /// Let held jobs start
-    Release(hold::Args),
+    Release(change::Args),
+    /// Change the priority of waiting jobs; higher starts first
+    #[command(allow_negative_numbers = true, override_usage = "btrun-q priority [OPTIONS] [JOB]... PRIORITY")]
+    Priority(change::Args),
+    /// Run failed or cancelled jobs again, with the jobs that failed because of them
+    Retry(retry::Args),
+    /// Say what jobs are waiting for
+    Why(Selection),
+    /// Start no more jobs, also after a restart; running ones go on
+    Drain(drain::Args),
+    /// Undo a drain
+    Resume(drain::Hosts),
+    /// Delete finished jobs and their logs from the spool; their output files stay
+    Prune(prune::Args),
     /// List the hosts that work on this spool
     Hosts(hosts::Args),
     /// Check the spool; exit with 1 if anything is damaged
@@ -74,19 +92,35 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Log(args) => log::run(&place.open_current()?, &args).map(|()| true),
         Command::Wait(selection) => wait(place, &selection),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),
-        Command::Hold(args) => hold::run(&place.open_own()?, &args, true),
-        Command::Release(args) => hold::run(&place.open_own()?, &args, false),
+        Command::Hold(args) => change::run(&place.open_own()?, &args, Change::Held(true)),
+        Command::Release(args) => change::run(&place.open_own()?, &args, Change::Held(false)),
+        Command::Priority(args) => change::priority(&place.open_own()?, args),
+        Command::Retry(args) => retry::run(&place.open_own()?, &args),
+        Command::Why(selection) => why::run(&place.open_current()?, &selection).map(|()| true),
+        Command::Drain(args) => drain::drain(place, &args).map(|()| true),
+        Command::Resume(hosts) => drain::resume(place, &hosts).map(|()| true),
+        Command::Prune(args) => prune::run(&place.open_own()?, &args),
         Command::Hosts(args) => hosts::run(place, &args).map(|()| true),
         Command::Fsck(args) => fsck::run(place, &args),
     }
 }
 
+/// With no job named, it waits for the user's own.
 fn wait(place: &SpoolArg, selection: &Selection) -> Result<bool> {
-    let spool = place.open()?;
-    let scope = if selection.is_empty() { Scope::Unfinished } else { Scope::Everything };
-    let entries = selection.some_entries(&spool, scope)?;
-    if entries.iter().any(|entry| matches!(entry, Entry::Waiting(_))) && Offers::of_workers(&spool)?.is_empty() {
-        report(format_args!("no worker is running: start one with 'btrun-worker --detach{}'", place.as_flag()));
+    let own = place.open()?;
+    let (members, scope) = match selection.is_empty() {
+        true => (vec![own], Scope::Unfinished),
+        false => (own.with_others()?, Scope::Everything),
+    };
+    let entries = selection.some_entries(&members, scope)?;
+    let mut all_done = true;
+    for spool in &members {
+        let theirs = || entries.iter().filter(|(of, _)| of.member_uid() == spool.member_uid()).map(|(_, entry)| entry);
+        let any_waits = theirs().any(|entry| matches!(entry, Entry::Waiting(_)));
+        if any_waits && !spool.is_foreign() && Offers::of_workers(spool)?.is_empty() {
+            report(format_args!("no worker is running: start one with 'btrun-worker --detach{}'", place.as_flag()));
+        }
+        all_done &= wait_for(spool, theirs().map(Entry::id).collect(), |_| Ok(()))?;
     }
-    wait_for(&spool, entries.iter().map(Entry::id).collect(), |_| Ok(()))
+    Ok(all_done)
 }

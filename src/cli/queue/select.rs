@@ -1,19 +1,23 @@
 //! Naming jobs: by id, by the start of an id, or by filters.
+//!
+//! Commands that look take the members of the spool, of which a private one has one. Commands that
+//! change something take the user's own part.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use wildmatch::WildMatch;
 
+use crate::cli::output::usage;
 use crate::job::{JobId, State};
-use crate::spool::{Entry, Job, Spool};
+use crate::spool::{Area, Entry, Job, Spool};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Selection {
     /// Job ids, or unambiguous starts of them or of their hex part
     #[arg(value_name = "JOB", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    jobs: Vec<String>,
+    pub jobs: Vec<String>,
     /// Only jobs whose name matches, with * and ?
     #[arg(long, value_name = "GLOB")]
     name: Option<String>,
@@ -25,14 +29,21 @@ pub struct Selection {
     batch: Option<String>,
     /// Only jobs in these states
     #[arg(long, value_name = "STATE,...", value_delimiter = ',', ignore_case = true)]
-    state: Vec<State>,
+    pub state: Vec<State>,
+    /// Only this user's jobs
+    #[arg(short, long, value_name = "NAME")]
+    user: Option<String>,
 }
 
 /// Where filters look. A job that is named by its id is found anywhere.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
     Unfinished,
-    History { limit: Option<usize> },
+    History {
+        limit: Option<usize>,
+    },
+    /// Failed and cancelled jobs.
+    Failed,
     Everything,
 }
 
@@ -45,8 +56,21 @@ impl Selection {
         !self.jobs.is_empty()
     }
 
+    /// For commands that take no job unless told to; `everything` says what their `--all` takes.
+    pub fn require(&self, all: bool, everything: &str) -> Result<()> {
+        match (self.is_empty(), all) {
+            (true, false) => Err(usage(format!("name a job, give a filter, or take {everything} with --all"))),
+            (_, true) if self.names_jobs() => Err(usage("--all cannot go with a job's id")),
+            _ => Ok(()),
+        }
+    }
+
     fn has_filter(&self) -> bool {
-        self.name.is_some() || self.dir.is_some() || self.batch.is_some() || !self.state.is_empty()
+        self.name.is_some()
+            || self.dir.is_some()
+            || self.batch.is_some()
+            || !self.state.is_empty()
+            || self.user.is_some()
     }
 
     pub fn asks_for_finished(&self) -> bool {
@@ -54,7 +78,11 @@ impl Selection {
     }
 
     /// The selected jobs, read one at a time.
-    pub fn jobs<'a>(&'a self, spool: &'a Spool, scope: Scope) -> Result<impl Iterator<Item = Result<Job>> + 'a> {
+    pub fn jobs<'a>(
+        &'a self,
+        members: &'a [Spool],
+        scope: Scope,
+    ) -> Result<impl Iterator<Item = Result<(&'a Spool, Job)>> + 'a> {
         let glob = self.name.as_deref().map(WildMatch::new);
         // The folder may be gone, and its jobs still in the history.
         let dir = self.dir.as_ref().map(|dir| dir.canonicalize().or_else(|_| std::path::absolute(dir))).transpose()?;
@@ -65,36 +93,56 @@ impl Selection {
                 && glob.as_ref().is_none_or(|glob| stored.is_some_and(|stored| glob.matches(&stored.spec.name)))
                 && dir.as_ref().is_none_or(|dir| stored.is_some_and(|stored| stored.spec.workdir.starts_with(dir)))
                 && self.batch.as_ref().is_none_or(|batch| stored.is_some_and(|stored| stored.batch.starts_with(batch)))
+                && self.user.as_ref().is_none_or(|user| stored.is_some_and(|stored| stored.spec.user == *user))
         };
-        let read = self.candidates(spool, scope)?.into_iter().filter_map(|entry| spool.job(&entry).transpose());
-        let selected = read.filter(move |job| job.as_ref().map_or(true, &matches)).map(|job| Ok(job?));
-        Ok(selected.take(scope.limit().unwrap_or(usize::MAX)))
+        let read = move |(spool, entry): (&'a Spool, Entry)| match spool.job(&entry) {
+            Ok(job) => job.filter(&matches).map(|job| Ok((spool, job))),
+            Err(error) => Some(Err(error.into())),
+        };
+        Ok(self.candidates(members, scope)?.into_iter().filter_map(read).take(scope.limit().unwrap_or(usize::MAX)))
     }
 
     /// Like `jobs`, without opening any file if names are enough.
-    pub fn entries(&self, spool: &Spool, scope: Scope) -> Result<Vec<Entry>> {
+    pub fn entries<'a>(&'a self, members: &'a [Spool], scope: Scope) -> Result<Vec<(&'a Spool, Entry)>> {
         if self.has_filter() {
-            return self.jobs(spool, scope)?.map(|job| Ok(job?.entry)).collect();
+            return self.jobs(members, scope)?.map(|found| found.map(|(spool, job)| (spool, job.entry))).collect();
         }
-        self.candidates(spool, scope)
+        self.candidates(members, scope)
     }
 
     /// Like `entries`, for commands where a filter that matches nothing is a mistake.
-    pub fn some_entries(&self, spool: &Spool, scope: Scope) -> Result<Vec<Entry>> {
-        let entries = self.entries(spool, scope)?;
+    pub fn some_entries<'a>(&'a self, members: &'a [Spool], scope: Scope) -> Result<Vec<(&'a Spool, Entry)>> {
+        let entries = self.entries(members, scope)?;
         ensure!(!entries.is_empty() || self.is_empty(), "no job matches: see 'btrun-q ls --all'");
         Ok(entries)
     }
 
-    fn candidates(&self, spool: &Spool, scope: Scope) -> Result<Vec<Entry>> {
+    /// Filters take only the user's own jobs, and naming another's is an error.
+    pub fn own_entries(&self, spool: &Spool, scope: Scope) -> Result<Vec<Entry>> {
+        let members = if self.names_jobs() { spool.with_others()? } else { vec![spool.clone()] };
+        self.entries(&members, scope)?.into_iter().map(require_own).collect()
+    }
+
+    fn candidates<'a>(&self, members: &'a [Spool], scope: Scope) -> Result<Vec<(&'a Spool, Entry)>> {
         if !self.jobs.is_empty() {
-            return resolve(spool, &self.jobs);
+            return resolve(members, &self.jobs);
         }
-        Ok(match scope {
-            Scope::Unfinished => spool.unfinished()?,
-            Scope::History { limit } => spool.history(limit.filter(|_| !self.has_filter()))?,
-            Scope::Everything => spool.everything()?,
-        })
+        let limit = scope.limit().filter(|_| !self.has_filter());
+        let mut entries = gather(members, |spool| match scope {
+            Scope::Unfinished => spool.unfinished(),
+            Scope::History { .. } => spool.history(limit),
+            Scope::Failed => spool.history_in(&[Area::Failed], None),
+            Scope::Everything => spool.everything(),
+        })?;
+        if members.len() > 1 {
+            entries.sort_by_key(|(_, entry)| match entry {
+                Entry::Claimed(_) => (0, 0),
+                Entry::Sent(_) | Entry::Waiting(_) => (1, 0),
+                Entry::Finished(finished) => (2, u64::MAX - finished.order),
+            });
+            entries.truncate(limit.unwrap_or(usize::MAX));
+        }
+        Ok(entries)
     }
 }
 
@@ -107,21 +155,43 @@ impl Scope {
     }
 }
 
+fn gather(
+    members: &[Spool],
+    list: impl Fn(&Spool) -> crate::spool::Result<Vec<Entry>>,
+) -> Result<Vec<(&Spool, Entry)>> {
+    let mut entries = Vec::new();
+    for spool in members {
+        entries.extend(list(spool)?.into_iter().map(|entry| (spool, entry)));
+    }
+    Ok(entries)
+}
+
+pub fn require_own((spool, entry): (&Spool, Entry)) -> Result<Entry> {
+    match spool.member_name() {
+        Some(owner) => bail!("job {} belongs to {owner}, and this works only with jobs of your own", entry.id()),
+        None => Ok(entry),
+    }
+}
+
 /// Each named job once, in the order given.
-pub fn resolve(spool: &Spool, names: &[String]) -> Result<Vec<Entry>> {
+pub fn resolve<'a>(members: &'a [Spool], names: &[String]) -> Result<Vec<(&'a Spool, Entry)>> {
     let names: Vec<String> = names.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
-    let whole_ids: Vec<JobId> = names.iter().filter_map(|name| name.parse().ok()).collect();
-    let located = spool.locate(&whole_ids)?;
-    let all = if whole_ids.len() < names.len() { spool.everything()? } else { Vec::new() };
+    let mut missing: Vec<JobId> = names.iter().filter_map(|name| name.parse().ok()).collect();
+    let all = if missing.len() < names.len() { gather(members, Spool::everything)? } else { Vec::new() };
+    let mut located = HashMap::new();
+    for spool in members {
+        located.extend(spool.locate(&missing)?.into_iter().map(|(id, entry)| (id, (spool, entry))));
+        missing.retain(|id| !located.contains_key(id));
+    }
     let find = |name: &String| {
         let missing = || format!("there is no job {name}: see 'btrun-q ls --all'");
         if let Ok(id) = name.parse::<JobId>() {
             return located.get(&id).cloned().with_context(missing);
         }
-        match all.iter().filter(|entry| entry.id().starts_with(name)).collect::<Vec<_>>()[..] {
+        match all.iter().filter(|(_, entry)| entry.id().starts_with(name)).collect::<Vec<_>>()[..] {
             [] => bail!(missing()),
             [only] => Ok(only.clone()),
-            ref many @ [first, second, ..] => {
+            ref many @ [(_, first), (_, second), ..] => {
                 bail!(
                     "{name} starts the ids of {} jobs, such as {} and {}: give more of it",
                     many.len(),
@@ -131,8 +201,8 @@ pub fn resolve(spool: &Spool, names: &[String]) -> Result<Vec<Entry>> {
             }
         }
     };
-    let mut entries: Vec<Entry> = names.iter().map(find).collect::<Result<_>>()?;
+    let mut entries: Vec<(&Spool, Entry)> = names.iter().map(find).collect::<Result<_>>()?;
     let mut seen = HashSet::new();
-    entries.retain(|entry| seen.insert(entry.id()));
+    entries.retain(|(_, entry)| seen.insert(entry.id()));
     Ok(entries)
 }

@@ -20,12 +20,12 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(spool: &Spool, args: &Args) -> Result<()> {
+pub fn run(members: &[Spool], args: &Args) -> Result<()> {
     if args.selection.is_empty() {
         return Err(usage("name a job, or give a filter"));
     }
     let mut out = Output::new();
-    for (index, entry) in args.selection.some_entries(spool, Scope::Everything)?.iter().enumerate() {
+    for (index, (spool, entry)) in args.selection.some_entries(members, Scope::Everything)?.iter().enumerate() {
         let Some(job) = spool.job(entry)? else { continue };
         let attempts = spool.attempts(&job)?;
         let paths = paths(&job, attempts.last());

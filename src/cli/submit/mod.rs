@@ -1,5 +1,6 @@
 //! `btrun-submit`.
 
+mod array;
 mod options;
 mod remote;
 mod source;
@@ -72,6 +73,11 @@ const EXAMPLES: &str = "Examples:
 
 pub fn run(args: Args) -> Result<bool> {
     let (source, mut options, script_args) = read_source(&args)?;
+    let source = match (source, options.array.clone()) {
+        (Source::Lines { .. }, Some(_)) => return Err(usage("--array and --each-line both make many jobs: use one")),
+        (each, Some(array)) => Source::Array(each.into(), array),
+        (source, None) => source,
+    };
     options.control.resolve(&args.spool)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
@@ -127,7 +133,9 @@ pub fn run(args: Args) -> Result<bool> {
             starter.ensure_worker(&spool, &spec)
         });
     }
-    if !args.detach && !has_worker(&spool, &spec) {
+    if spool.is_drained(&spool.me().host).unwrap_or(false) {
+        report(format_args!("this host is drained: 'btrun-q resume{}' lets jobs start", args.spool.as_flag()));
+    } else if !args.detach && !has_worker(&spool, &spec) {
         report(format_args!(
             "no worker can run this now: start one with 'btrun-worker --detach{}'",
             args.spool.as_flag()
@@ -156,6 +164,7 @@ fn choose(args: &Args, options: &JobOptions, spec: &Spec, config: &Config, couri
         memory_mb: Some(spec.needs.memory_mb),
         gpus: spec.needs.gpus,
         no_requeue: !spec.requeue,
+        local_only: options.array.as_ref().map(|_| "--array"),
         ..Demand::default()
     }));
     let targets = args.target.targets(config, courier)?;
@@ -183,16 +192,16 @@ fn check_program(source: &Source, spec: &Spec, launch: &Launch) -> Result<()> {
 
 fn check_fit(spool: Option<&Spool>, spec: &Spec, starter: &mut Starter) -> Result<()> {
     // It fits any host, which saves the usual submit from reading about them.
-    if spec.needs == Resources::ONE_CORE {
+    if spec.needs == Resources::ONE_CORE && spec.host.is_none() && spec.named.is_empty() {
         return Ok(());
     }
     let mut offers = spool.map(Offers::of_hosts).transpose()?.unwrap_or_default();
     if starter.enabled && !offers.can_run(spec) {
-        offers.add(&Actor::current()?.host, starter.settings()?.limits);
+        offers.add(&Actor::current()?.host, starter.settings(spool)?.limits.clone());
     }
-    match offers.objection(&spec.needs, spec.host.as_deref()) {
+    match offers.objection_to(spec) {
         Some(objection) => {
-            bail!("the job can never run: {objection}; ask for less, or queue it anyway with --no-fit-check")
+            bail!("the job can never run: {objection}; --no-fit-check queues it anyway")
         }
         None => Ok(()),
     }
@@ -236,12 +245,14 @@ struct Starter<'a> {
 }
 
 impl Starter<'_> {
-    fn settings(&mut self) -> Result<&Settings> {
+    fn settings(&mut self, spool: Option<&Spool>) -> Result<&Settings> {
         let detect = || {
-            Ok(Settings {
-                idle_exit: Some(BACKGROUND_IDLE_EXIT),
-                ..RunnerArgs::default().settings(&self.target.config()?, None, None)?
-            })
+            let detected = RunnerArgs::default().settings(&self.target.config()?, None, None)?;
+            let settings = Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..detected };
+            match spool {
+                Some(spool) => settings.for_spool(spool),
+                None => Ok(settings),
+            }
         };
         let settings: Result<Settings> = self.settings.take().map_or_else(detect, Ok);
         Ok(self.settings.insert(settings?))
@@ -253,15 +264,16 @@ impl Starter<'_> {
         }
         let local = Offers::of_local_workers(spool)?;
         if !local.can_run(spec)
-            && self.settings()?.limits.holds(&spec.needs)
-            && !local.includes(&self.settings()?.limits)
+            && spec.host.as_ref().is_none_or(|name| spool.me().host.answers_to(name))
+            && self.settings(Some(spool))?.limits.suits(&spec.needs, &spec.named)
+            && !local.includes(&self.settings(Some(spool))?.limits)
         {
             match require_local_execution(&self.target.config()?) {
                 Err(refusal) if !self.target.asks_for_local() => {
                     report(format_args!("no worker was started: {refusal}"));
                     self.enabled = false;
                 }
-                _ => drop(detach::start(spool, self.settings()?)?),
+                _ => drop(detach::start(spool, self.settings(Some(spool))?)?),
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::array::Array;
 use crate::cli::control::Control;
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
@@ -37,7 +38,7 @@ pub struct JobOptions {
     /// The folder to run in [default: this one]
     #[arg(short = 'C', long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// A file in the job's folder for standard output; %j is the job's id [default: in the spool]
+    /// A file in the job's folder for standard output; %j is the job's id, %a its index [default: in the spool]
     #[arg(short = 'o', long, value_name = "FILE")]
     stdout: Option<PathBuf>,
     /// Likewise for standard error
@@ -52,6 +53,9 @@ pub struct JobOptions {
     /// Fail, and do not run again, if an attempt is lost in a crash
     #[arg(long)]
     no_requeue: bool,
+    /// One job for each index, which it finds in BTRUN_ARRAY_INDEX; %LIMIT of them run at once
+    #[arg(long, value_name = "1-100[:STEP][%LIMIT]")]
+    pub array: Option<Array>,
     #[command(flatten)]
     pub control: Control,
 }
@@ -109,12 +113,13 @@ impl JobOptions {
             env: [weaker.env, self.env].concat(),
             clean_env: self.clean_env || weaker.clean_env,
             no_requeue: self.no_requeue || weaker.no_requeue,
+            array: self.array.or(weaker.array),
             control: self.control.or(weaker.control),
         }
     }
 
     pub fn launch(&self, args: Vec<OsString>) -> Launch {
-        let mut launch = Launch { args, stated: self.env.clone(), ..own_launch() };
+        let mut launch = Launch { args, stated: self.env.clone(), ..self.control.add_hook(own_launch()) };
         if self.clean_env {
             launch.inherited.retain(|(name, _)| BASIC_VARIABLES.iter().any(|basic| name == basic));
             launch.inherited.push(("PATH".into(), BASIC_PATH.into()));
@@ -127,7 +132,10 @@ impl JobOptions {
         let stated = self.workdir.as_deref().unwrap_or(Path::new("."));
         let workdir = stated.canonicalize().with_context(|| format!("cannot use the folder {}", stated.display()))?;
         ensure!(workdir.is_dir(), "{} is not a folder", stated.display());
-        let is_per_job = |path: &PathBuf| path.as_os_str().as_encoded_bytes().windows(2).any(|pair| pair == b"%j");
+        let is_per_job = |path: &PathBuf| {
+            let mut pairs = path.as_os_str().as_encoded_bytes().windows(2);
+            pairs.any(|pair| pair == b"%j" || pair == b"%a" && self.array.is_some())
+        };
         for path in self.stdout.iter().chain(&self.stderr) {
             let file = workdir.join(path);
             ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());

@@ -24,7 +24,7 @@ pub fn submit(
     launch: &Launch,
     clean_env: bool,
 ) -> Result<Vec<JobId>> {
-    let words = if let Source::Command(words) = source { &words[..] } else { &launch.args };
+    let words = source.words().unwrap_or(&launch.args);
     let side_files = files_among(words, &spec.workdir);
     let (mut outgoing, mut batch) = (Vec::new(), spool.batch(launch));
     let jobs: Vec<NewJob> = source.jobs(spec).collect();

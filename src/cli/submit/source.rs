@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::array::Array;
 use super::options::JobOptions;
 use crate::job::{NewJob, Spec, Start, TextPath, script};
 use crate::os::typed_file::{self, MIB};
@@ -16,6 +17,7 @@ pub enum Source {
     Command(Vec<OsString>),
     Script { name: String, text: Vec<u8> },
     Lines { name: String, text: Vec<u8> },
+    Array(Box<Source>, Array),
 }
 
 fn base_name(path: &Path) -> String {
@@ -64,7 +66,17 @@ impl Source {
     pub fn job_count(&self) -> usize {
         match self {
             Self::Lines { text, .. } => commands(text).count(),
+            Self::Array(_, array) => array.len(),
             _ => 1,
+        }
+    }
+
+    /// The words of a plain command.
+    pub fn words(&self) -> Option<&[OsString]> {
+        match self {
+            Self::Command(words) => Some(words),
+            Self::Array(each, _) => each.words(),
+            _ => None,
         }
     }
 
@@ -74,6 +86,7 @@ impl Source {
             Self::Command(words) => words.first().cloned(),
             Self::Script { text, .. } => script::interpreter(text)?.into_iter().next(),
             Self::Lines { .. } => None,
+            Self::Array(each, _) => each.program(),
         }
     }
 
@@ -89,6 +102,12 @@ impl Source {
                 Box::new([job(name, Start::Words, script::from_words(words))].into_iter())
             }
             Self::Script { name, text } => Box::new([job(name.clone(), Start::Script, text.clone())].into_iter()),
+            Self::Array(each, array) => Box::new(each.jobs(common).flat_map(|job| {
+                array.elements().map(move |element| NewJob {
+                    spec: Spec { element: Some(element), ..job.spec.clone() },
+                    script: job.script.clone(),
+                })
+            })),
             Self::Lines { name, text } => Box::new(commands(text).map(move |(number, line)| {
                 job(format!("{name}:{number}"), Start::Script, [script::BASH_LINE, line, b"\n"].concat())
             })),

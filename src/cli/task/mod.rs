@@ -23,7 +23,7 @@ use super::enqueue::{BACKGROUND_IDLE_EXIT, own_launch};
 use super::output::report;
 use super::place::SpoolArg;
 use super::target::{TargetArgs, refresh};
-use super::worker::RunnerArgs;
+use super::worker::{RunnerArgs, fit_to_spool};
 use crate::backend::Courier;
 use crate::job::units::{counted, parse_cores, parse_memory};
 use crate::job::{Gpus, JobId};
@@ -131,7 +131,7 @@ pub fn run(mut args: Args) -> Result<bool> {
     if args.types.is_given() {
         return args.types.run(&args.inputs.search_path()?).map(|()| true);
     }
-    let launch = own_launch();
+    let launch = args.job.control.add_hook(own_launch());
     args.job.control.resolve(&args.spool)?;
     let Scan { inputs, types, .. } = args.inputs.scan(args.job.post_var.clone())?;
     if inputs.is_empty() {
@@ -144,9 +144,13 @@ pub fn run(mut args: Args) -> Result<bool> {
     // A dry run changes nothing, and collecting a job does.
     known.iter().filter(|_| !args.dry_run).for_each(|spool| refresh(&mut courier, spool));
     let mut plan = Plan::new(inputs, args.choices(), known.as_ref())?;
+    let settings = match &known {
+        Some(spool) => fit_to_spool(settings, spool)?,
+        None => settings,
+    };
     let mut offers = known.as_ref().map(Offers::of_workers).transpose()?.unwrap_or_default();
     let here = Actor::current()?.host;
-    offers.add(&here, settings.limits);
+    offers.add(&here, settings.limits.clone());
     plan.place(&targets, &args.target, &offers);
     plan.settle();
     for ty in types.iter().filter(|_| !args.no_fit_check) {

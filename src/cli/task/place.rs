@@ -8,7 +8,7 @@ use super::plan::{Action, Item, Plan};
 use crate::backend::{Courier, Delivery, Outgoing};
 use crate::cli::output::report;
 use crate::cli::target::{Router, TargetArgs, in_doubt};
-use crate::job::{Launch, Resources, TextPath};
+use crate::job::{Launch, Resources, Spec, TextPath};
 use crate::spool::Spool;
 use crate::target::{Choice, Config, Demand, Targets};
 use crate::task::Packer;
@@ -25,7 +25,13 @@ impl Plan {
             let choice = chosen.entry(demand).or_insert_with_key(|demand| {
                 let objection = offers
                     .objection(&bare, None)
-                    .map(|why| format!("{why}: ask for less, or raise -c, --total-memory or --gpus"));
+                    .map(|why| format!("{why}: ask for less, or raise -c, --total-memory or --gpus"))
+                    .or_else(|| {
+                        offers.objection_to(&control.apply(Spec {
+                            needs: bare,
+                            ..Spec::new(String::new(), String::new(), TextPath::default())
+                        }))
+                    });
                 let (choice, lines) = targets.choose(demand, objection.map_or(Ok(offers.most_cores()), Err));
                 if args.explain {
                     report(format_args!(

@@ -46,7 +46,7 @@ pub fn run(
 ) -> Result<bool> {
     let began = Instant::now();
     let mut offers = Offers::of_workers(spool)?;
-    offers.add(&spool.me().host, settings.limits);
+    offers.add(&spool.me().host, settings.limits.clone());
     let worker = Worker::new(spool.clone(), settings)?;
     let stopper = worker.stopper();
     let mut progress = Progress::new(spool, awaited, display);
@@ -126,7 +126,7 @@ impl<'a> Progress<'a> {
     fn ended(&mut self, id: JobId, entry: Option<Entry>) -> Result<()> {
         entry.iter().try_for_each(|entry| self.follow(entry))?;
         let name = &self.names[&id];
-        let mut line = match mishap(self.spool, entry.as_ref())? {
+        let mut line = match mishap(self.spool, id, entry.as_ref())? {
             None => {
                 self.done += 1;
                 format!("{name} done")

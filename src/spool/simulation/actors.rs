@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::promises;
 use super::world::{below, take_turns, world};
-use crate::job::{Attempt, Ending, GpuSet, Launch, NewJob, Outcome, Reason, Spec, TaskInfo};
+use crate::job::{Attempt, Dependency, Ending, GpuSet, JobId, Launch, NewJob, Outcome, Reason, Spec, TaskInfo};
 use crate::os::Liveness;
-use crate::spool::{Admission, Area, Begin, Cancellation, Claim, Purpose, Result, Spool};
+use crate::spool::{
+    Admission, Area, Begin, Cancellation, Claim, Conditions, Entry, Finished, Purpose, Reopened, Result, Spool,
+};
 
 /// One-core jobs that each host runs at once.
 pub const CORES: usize = 1;
@@ -17,6 +19,13 @@ pub struct Order {
     pub no_requeue: bool,
     /// The number of the output that the job stands for.
     pub output: Option<usize>,
+    /// The place in the journal of the job that it waits for.
+    pub after: Option<usize>,
+    pub hold: bool,
+}
+
+impl Order {
+    pub const PLAIN: Self = Self { no_requeue: false, output: None, after: None, hold: false };
 }
 
 fn open(spool: &Spool) -> Result<()> {
@@ -35,8 +44,18 @@ pub fn submit(spool: &Spool, orders: &[Order]) {
             output: PathBuf::from(format!("/{number}.log")).into(),
             ..TaskInfo::default()
         });
-        let spec =
-            Spec { requeue: !order.no_requeue, task, ..Spec::new(name.clone(), "u".into(), PathBuf::from("/").into()) };
+        let parent = order.after.and_then(accepted);
+        let after = parent.map(|id| Dependency { id, needs_success: true }).into_iter().collect();
+        if order.hold {
+            world(|world| world.journal.submitted_held(&name));
+        }
+        let spec = Spec {
+            requeue: !order.no_requeue,
+            task,
+            after,
+            hold: order.hold,
+            ..Spec::new(name.clone(), "u".into(), PathBuf::from("/").into())
+        };
         NewJob { spec, script: name.into_bytes() }
     };
     let jobs: Vec<NewJob> = orders.iter().map(job).collect();
@@ -54,10 +73,10 @@ pub fn submit(spool: &Spool, orders: &[Order]) {
 
 /// Cancels the accepted job with this place in the journal.
 pub fn cancel(spool: &Spool, place: usize) -> Result<()> {
-    let Some(id) = world(|world| world.journal.accepted.get(place).copied()) else { return Ok(()) };
+    let Some(id) = accepted(place) else { return Ok(()) };
     let entry = spool.locate(&[id])?.remove(&id);
     let Some(entry) = entry else {
-        world(|world| world.journal.broke(format!("a reader took the accepted job {id} to be gone")));
+        world(|world| world.journal.missed(id));
         return Ok(());
     };
     if spool.cancel(&entry, Duration::ZERO)? != Cancellation::Missed {
@@ -66,18 +85,58 @@ pub fn cancel(spool: &Spool, place: usize) -> Result<()> {
     Ok(())
 }
 
-/// Holds the accepted job with this place in the journal, if it waits.
+fn accepted(place: usize) -> Option<JobId> {
+    world(|world| world.journal.accepted.get(place).copied())
+}
+
+fn find(spool: &Spool, place: usize) -> Result<Option<Entry>> {
+    let Some(id) = accepted(place) else { return Ok(None) };
+    Ok(spool.locate(&[id])?.remove(&id))
+}
+
 pub fn hold(spool: &Spool, place: usize) -> Result<()> {
-    let id = world(|world| world.journal.accepted.get(place).copied());
-    spool
-        .all_in(Area::New)?
-        .iter()
-        .filter(|job| Some(job.ticket.id) == id)
-        .try_for_each(|job| spool.hold(job).map(drop))
+    if let Some(Entry::Waiting(job)) = find(spool, place)? {
+        let releases = world(|world| world.journal.releases(job.ticket.id));
+        if spool.set_held(&job, true)? {
+            world(|world| world.journal.held(job.ticket.id, releases));
+        }
+    }
+    Ok(())
 }
 
 pub fn release_all(spool: &Spool) -> Result<()> {
-    spool.all_in(Area::Held)?.iter().try_for_each(|job| spool.release_hold(job).map(drop))
+    for job in spool.all_in(Area::Held)? {
+        world(|world| world.journal.releasing(job.ticket.id));
+        spool.set_held(&job, false)?;
+    }
+    Ok(())
+}
+
+pub fn raise(spool: &Spool, place: usize) -> Result<()> {
+    let Some(Entry::Waiting(job)) = find(spool, place)? else { return Ok(()) };
+    spool.set_priority(&job, job.ticket.priority + 1).map(drop)
+}
+
+pub fn retry(spool: &Spool, place: usize) -> Result<()> {
+    let Some(Entry::Finished(job)) = find(spool, place)? else { return Ok(()) };
+    if job.bucket.area == Area::Failed {
+        world(|world| world.journal.retrying(job.id));
+        if spool.reopen(&job)? == Reopened::Queued {
+            promises::check_one_job_per_output();
+        }
+    }
+    Ok(())
+}
+
+pub fn prune(spool: &Spool) -> Result<()> {
+    let finished = |entry| if let Entry::Finished(job) = entry { Some(job) } else { None };
+    let jobs: Vec<Finished> = spool.history(None)?.into_iter().filter_map(finished).collect();
+    world(|world| jobs.iter().for_each(|job| world.journal.pruning(job.id)));
+    spool.prune(&jobs, &mut |_| ())
+}
+
+pub fn unblock(spool: &Spool) -> Result<()> {
+    Conditions::default().settle(spool).map(drop)
 }
 
 pub fn recover(spool: &Spool) -> Result<()> {

@@ -8,11 +8,16 @@ use super::world::{self, Conditions, Running, world};
 use crate::spool::Spool;
 
 const ORDERS: [Order; 5] = [
-    Order { no_requeue: false, output: Some(0) },
-    Order { no_requeue: false, output: None },
-    Order { no_requeue: true, output: Some(1) },
-    Order { no_requeue: false, output: None },
-    Order { no_requeue: false, output: None },
+    Order { output: Some(0), ..Order::PLAIN },
+    Order::PLAIN,
+    Order { no_requeue: true, output: Some(1), ..Order::PLAIN },
+    Order::PLAIN,
+    Order::PLAIN,
+];
+const DEPENDANTS: [Order; 3] = [
+    Order { after: Some(2), ..Order::PLAIN },
+    Order { after: Some(3), ..Order::PLAIN },
+    Order { hold: true, ..Order::PLAIN },
 ];
 
 /// A supervisor that dies once its job has started.
@@ -29,7 +34,7 @@ fn recover(spool: &Spool) {
 /// One process, and what it does.
 type Part = (&'static str, fn(&Spool));
 
-const STORY: [Part; 14] = [
+const STORY: [Part; 22] = [
     ("first use and submit", |spool| actors::submit(spool, &ORDERS)),
     ("submit a duplicate", |spool| actors::submit(spool, &ORDERS[..1])),
     ("cancel a waiting job", |spool| drop(actors::cancel(spool, 4))),
@@ -44,6 +49,14 @@ const STORY: [Part; 14] = [
     ("start again", start_and_die),
     ("recover and requeue", recover),
     ("second attempt", |spool| drop(actors::work(spool))),
+    ("submit dependants", |spool| actors::submit(spool, &DEPENDANTS)),
+    ("change a held job's priority", |spool| drop(actors::raise(spool, 7))),
+    ("fail or unblock dependants", |spool| drop(actors::unblock(spool))),
+    ("retry a lost job", |spool| drop(actors::retry(spool, 2))),
+    ("retry its dependant", |spool| drop(actors::retry(spool, 5))),
+    ("retry a cancelled job", |spool| drop(actors::retry(spool, 1))),
+    ("run a retried job", |spool| drop(actors::work(spool))),
+    ("prune", |spool| drop(actors::prune(spool))),
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +98,7 @@ fn try_every_point(disk: &str, faults: &[Fault], conditions: impl Fn(&std::path:
         tell(conditions(folder.path()), fault, point)
     };
     let parts = run(Fault::Kill, 0);
-    assert_eq!(world(|world| world.journal.accepted.len()), ORDERS.len());
+    assert_eq!(world(|world| world.journal.accepted.len()), ORDERS.len() + DEPENDANTS.len());
     let points: usize = parts.iter().sum();
     for fault in faults {
         (1..=points).for_each(|point| drop(run(*fault, point)));

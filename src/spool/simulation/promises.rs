@@ -6,7 +6,7 @@ use super::actors::{self, CORES};
 use super::world::{HOSTS, Running, inspect, world};
 use crate::job::{Attempt, JobId, Outcome, Reason, Token};
 use crate::os::Actor;
-use crate::spool::{Admission, Entry, Runnable, Spool};
+use crate::spool::{Admission, End, Entry, Runnable, Spool};
 
 #[derive(Default)]
 pub struct Journal {
@@ -18,6 +18,7 @@ pub struct Journal {
     unconfirmed: HashSet<JobId>,
     /// The names of jobs whose submitter was told that they are not in the queue.
     turned_away: HashSet<String>,
+    submitted_held: HashSet<String>,
     jobs: HashMap<JobId, History>,
     broken: Vec<String>,
 }
@@ -29,6 +30,12 @@ struct History {
     starts: Vec<i32>,
     endings: HashMap<i32, Outcome>,
     delivered: Option<i32>,
+    /// Tries at `btrun-q retry` and `release`, each of which may have taken effect.
+    retries: usize,
+    releases: usize,
+    /// A hold was confirmed after this many tries at a release.
+    held_after: Option<usize>,
+    may_be_pruned: bool,
 }
 
 /// One claim to run a job, and what was certain when it was made.
@@ -36,6 +43,7 @@ struct History {
 pub struct Turn {
     pub number: i32,
     was_over: bool,
+    was_held: bool,
 }
 
 impl Journal {
@@ -60,20 +68,63 @@ impl Journal {
         self.jobs.entry(id).or_default().cancelled = true;
     }
 
+    pub fn submitted_held(&mut self, name: &str) {
+        self.submitted_held.insert(name.into());
+    }
+
+    pub fn releases(&mut self, id: JobId) -> usize {
+        self.jobs.entry(id).or_default().releases
+    }
+
+    /// A release that was under way meanwhile may come later, so only a job that had none is watched.
+    pub fn held(&mut self, id: JobId, releases: usize) {
+        self.jobs.entry(id).or_default().held_after = Some(releases).filter(|count| *count == 0);
+    }
+
+    pub fn releasing(&mut self, id: JobId) {
+        self.jobs.entry(id).or_default().releases += 1;
+    }
+
+    pub fn retrying(&mut self, id: JobId) {
+        self.jobs.entry(id).or_default().retries += 1;
+    }
+
+    pub fn pruning(&mut self, id: JobId) {
+        self.jobs.entry(id).or_default().may_be_pruned = true;
+    }
+
+    pub fn missed(&mut self, id: JobId) {
+        if !self.jobs.entry(id).or_default().may_be_pruned {
+            self.broke(format!("a reader took the accepted job {id} to be gone"));
+        }
+    }
+
+    fn has_succeeded(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_some_and(|job| job.endings.values().any(|outcome| *outcome == Outcome::Done))
+    }
+
     pub fn claimed(&mut self, id: JobId) -> Turn {
         self.turns += 1;
         let job = self.jobs.entry(id).or_default();
-        Turn { number: self.turns, was_over: job.cancelled || job.delivered.is_some() }
+        Turn {
+            number: self.turns,
+            was_over: job.retries == 0 && (job.cancelled || job.delivered.is_some()),
+            was_held: job.retries == 0 && job.held_after == Some(job.releases),
+        }
     }
 
     pub fn started(&mut self, runnable: &Runnable, turn: Turn) {
         let (id, spec) = (runnable.stored.id, &runnable.stored.spec);
+        let is_early = spec.after.iter().any(|on| !self.has_succeeded(on.id));
         let job = self.jobs.entry(id).or_default();
+        let is_held = turn.was_held || self.submitted_held.contains(&spec.name) && job.releases + job.retries == 0;
         job.name.clone_from(&spec.name);
         job.starts.push(turn.number);
         let faults = [
             (turn.was_over, "ran after it had finished or was cancelled"),
-            (!spec.requeue && job.starts.len() > 1, "ran twice despite --no-requeue"),
+            (is_held, "ran while it was held"),
+            (is_early, "ran before its parent had succeeded"),
+            (!spec.requeue && job.starts.len() > 1 + job.retries, "ran twice despite --no-requeue"),
             (runnable.script != spec.name.as_bytes(), "ran another script"),
         ];
         self.broken.extend(faults.iter().filter(|(is_so, _)| *is_so).map(|(_, fault)| format!("{id} {fault}")));
@@ -84,7 +135,8 @@ impl Journal {
     }
 
     pub fn delivered(&mut self, id: JobId, attempt: &Attempt) {
-        if self.jobs.entry(id).or_default().delivered.replace(attempt.pid.unwrap()).is_some() {
+        let job = self.jobs.entry(id).or_default();
+        if job.delivered.replace(attempt.pid.unwrap()).is_some() && job.retries == 0 {
             self.broke(format!("{id} delivered two results"));
         }
     }
@@ -104,8 +156,19 @@ impl Journal {
             ),
             // A power cut can undo a later claim as a whole.
             (is_a_result && self.power_cuts == 0 && job.starts.iter().max() > turn.as_ref(), "has a superseded result"),
-            (job.delivered.is_some() && (!is_a_result || job.delivered != turn), "lost the result that it delivered"),
-            (is_calm && *outcome != Outcome::Cancelled && job.starts.len() != 1, "did not run exactly once"),
+            (
+                job.retries == 0 && job.delivered.is_some() && (!is_a_result || job.delivered != turn),
+                "lost the result that it delivered",
+            ),
+            (
+                matches!(outcome, Outcome::Failed(failure) if failure.message.contains("no longer")),
+                "lost track of its parent",
+            ),
+            (
+                is_calm && is_a_result && !(1..=1 + job.retries).contains(&job.starts.len())
+                    || is_calm && reason == Some(Reason::Lost),
+                "did not run exactly once",
+            ),
         ];
         faults.iter().find(|(is_so, _)| *is_so).map(|(_, fault)| *fault)
     }
@@ -128,7 +191,12 @@ pub fn check_one_job_per_output() {
         let has_ended =
             tokens.filter_map(|token| spool.read_record(&dir, token).ok()?).any(|record| record.ending.is_some());
         let is_doubtful = world(|world| world.journal.unconfirmed.contains(&entry.id()));
-        let task = spool.load_spec(&dir, entry.id()).ok()?.spec.task.filter(|_| !has_ended && !is_doubtful)?;
+        let task = spool
+            .load_spec(&dir, entry.id())
+            .ok()?
+            .spec
+            .task
+            .filter(|_| !(has_ended && matches!(entry, Entry::Claimed(_)) || is_doubtful))?;
         Some(task.output.to_path_buf())
     };
     let outputs: Vec<_> = inspect(|spool| {
@@ -162,7 +230,7 @@ pub fn settle_and_judge(is_calm: bool) -> Vec<String> {
     let mut drainer = Running::start(0, |spool| {
         let drained = actors::recover(spool).and_then(|()| {
             actors::release_all(spool)?;
-            while actors::work(spool)? {}
+            while actors::unblock(spool).and_then(|()| actors::work(spool))? {}
             Ok(())
         });
         drained.unwrap_or_else(|error| world(|world| world.journal.broke(format!("recovery failed: {error}"))));
@@ -174,11 +242,21 @@ pub fn settle_and_judge(is_calm: bool) -> Vec<String> {
     let jobs = inspect(|spool| {
         spool.everything().unwrap().iter().map(|entry| spool.job(entry).unwrap().unwrap()).collect::<Vec<_>>()
     });
+    let accepted = world(|world| world.journal.accepted.iter().copied().collect());
+    let pruned = inspect(|spool| spool.pruned_ends(&accepted).unwrap());
     world(|world| {
         let journal = &mut world.journal;
         let mut broken = std::mem::take(&mut journal.broken);
         let lost = journal.accepted.iter().filter(|id| jobs.iter().all(|job| job.entry.id() != **id));
-        broken.extend(lost.map(|id| format!("{id} was accepted and is lost")));
+        for id in lost {
+            match pruned.get(id) {
+                None => broken.push(format!("{id} was accepted and is lost")),
+                Some(End::Done) if !journal.has_succeeded(*id) => {
+                    broken.push(format!("{id} was pruned as done, and is not"))
+                }
+                Some(_) => {}
+            }
+        }
         let ghosts = journal.jobs.values().filter(|job| journal.turned_away.contains(&job.name));
         broken.extend(ghosts.map(|job| format!("{} was turned away and ran", job.name)));
         for job in &jobs {

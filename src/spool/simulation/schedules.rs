@@ -4,22 +4,31 @@ use super::actors::{self, Order};
 use super::promises::{check_one_job_per_output, settle_and_judge};
 use super::world::{self, Conditions, HOSTS, Running, Sabotage, below, chance, world};
 
-const PROCESSES: usize = 14;
+const PROCESSES: usize = 18;
 const AT_ONCE: usize = 4;
 
 fn start_process(hosts: usize, is_first: bool) -> Running {
     let host = below(hosts);
-    match if is_first { 0 } else { below(11) } {
+    match if is_first { 0 } else { below(15) } {
         0..3 => {
-            let order = |_| Order { no_requeue: chance(0.4), output: chance(0.5).then(|| below(2)) };
+            let order = |_| Order {
+                no_requeue: chance(0.4),
+                output: chance(0.5).then(|| below(2)),
+                after: chance(0.2).then(|| below(3)),
+                hold: chance(0.1),
+            };
             let orders: Vec<Order> = (0..=below(3)).map(order).collect();
             Running::start(host, move |spool| actors::submit(spool, &orders))
         }
         3 => Running::start(host, |spool| drop(actors::cancel(spool, below(3)))),
-        4 => {
-            Running::start(host, |spool| drop(actors::hold(spool, below(3)).and_then(|()| actors::release_all(spool))))
-        }
-        _ => Running::start(host, |spool| drop(actors::recover(spool).and_then(|()| actors::work(spool)))),
+        4 if chance(0.5) => Running::start(host, |spool| drop(actors::hold(spool, below(3)))),
+        4 => Running::start(host, |spool| drop(actors::release_all(spool))),
+        5 => Running::start(host, |spool| drop(actors::raise(spool, below(3)))),
+        6 => Running::start(host, |spool| drop(actors::retry(spool, below(2)))),
+        7 => Running::start(host, |spool| drop(actors::prune(spool))),
+        _ => Running::start(host, |spool| {
+            drop(actors::recover(spool).and_then(|()| actors::unblock(spool)).and_then(|()| actors::work(spool)));
+        }),
     }
 }
 

@@ -127,6 +127,7 @@ fn spool_for(host: Option<usize>, pid: i32) -> Spool {
             disk: Arc::new(Seam { host }),
             me: Actor { host: Host::parse(&format!("{number}@00000000")).unwrap(), process },
             network: world.conditions.network && host.is_some(),
+            member: None,
         }
     })
 }
@@ -247,14 +248,14 @@ impl Drop for Lock {
 
 impl Disk for Seam {
     fn make_dir(&self, path: &Path) -> Result<()> {
-        self.change(EEXIST, |model, client| model.make_dir(client, path), || RealDisk.make_dir(path))
+        self.change(EEXIST, |model, client| model.make_dir(client, path), || RealDisk::PRIVATE.make_dir(path))
     }
 
     fn append(&self, path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
         let write = |bytes, synced| {
             self.perform(
                 |model, client| model.append(client, path, bytes, synced),
-                || RealDisk.append(path, bytes, Durability::Cached),
+                || RealDisk::PRIVATE.append(path, bytes, Durability::Cached),
             )
         };
         if let Some(error) = self.injected_error() {
@@ -265,39 +266,42 @@ impl Disk for Seam {
     }
 
     fn read(&self, path: &Path) -> Result<Vec<u8>> {
-        self.step(|model, client| model.read(client, path), || RealDisk.read(path))
+        self.step(|model, client| model.read(client, path), || RealDisk::PRIVATE.read(path))
     }
 
     fn list(&self, path: &Path) -> Result<Vec<String>> {
-        let mut names = self.step(|model, client| model.list(client, path), || RealDisk.list(path))?;
+        let mut names = self.step(|model, client| model.list(client, path), || RealDisk::PRIVATE.list(path))?;
         names.sort();
         Ok(names)
     }
 
     fn status(&self, path: &Path) -> Result<Status> {
-        self.step(|model, client| model.status(client, path), || RealDisk.status(path))
+        self.step(|model, client| model.status(client, path), || RealDisk::PRIVATE.status(path))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.change(ENOENT, |model, client| model.rename(client, from, to), || RealDisk.rename(from, to))
+        self.change(ENOENT, |model, client| model.rename(client, from, to), || RealDisk::PRIVATE.rename(from, to))
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<()> {
-        self.change(EEXIST, |model, client| model.link(client, from, to), || RealDisk.link(from, to))
+        self.change(EEXIST, |model, client| model.link(client, from, to), || RealDisk::PRIVATE.link(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
-        self.change(ENOENT, |model, client| model.remove(client, path, false), || RealDisk.remove_file(path))
+        self.change(ENOENT, |model, client| model.remove(client, path, false), || RealDisk::PRIVATE.remove_file(path))
     }
 
     fn remove_dir(&self, path: &Path) -> Result<()> {
-        self.change(ENOENT, |model, client| model.remove(client, path, true), || RealDisk.remove_dir(path))
+        self.change(ENOENT, |model, client| model.remove(client, path, true), || RealDisk::PRIVATE.remove_dir(path))
     }
 
     fn sync(&self, path: &Path) -> Result<()> {
         let skipped = world(|world| world.skips_sync(path));
         // The real disk keeps its power, so its syncs would only cost time.
-        self.step(|model, client| if skipped { Ok(()) } else { model.sync(client, path) }, || RealDisk.refresh(path))
+        self.step(
+            |model, client| if skipped { Ok(()) } else { model.sync(client, path) },
+            || RealDisk::PRIVATE.refresh(path),
+        )
     }
 
     fn sync_everything(&self, _: &Path) -> Result<()> {
@@ -314,7 +318,10 @@ impl Disk for Seam {
 
     fn refresh(&self, path: &Path) -> Result<()> {
         let skipped = world(|world| matches!(world.conditions.sabotage, Some(Sabotage::NoRefresh)));
-        self.step(|model, client| model.refresh(client.filter(|_| !skipped), path).map(drop), || RealDisk.refresh(path))
+        self.step(
+            |model, client| model.refresh(client.filter(|_| !skipped), path).map(drop),
+            || RealDisk::PRIVATE.refresh(path),
+        )
     }
 
     fn try_lock(&self, path: &Path) -> Result<Option<Box<dyn Any>>> {

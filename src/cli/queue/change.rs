@@ -1,0 +1,92 @@
+//! `btrun-q hold`, `release` and `priority`.
+
+use anyhow::Result;
+
+use super::select::{Scope, Selection};
+use crate::cli::control::parse_priority;
+use crate::cli::output::{Output, despite_closed_pipe, report, usage};
+use crate::cli::waiting::Pace;
+use crate::spool::{Entry, Spool};
+
+/// A job that only passes through `cur/` is back within this many looks.
+const MAX_LOOKS: u32 = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every waiting job
+    #[arg(short, long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Held(bool),
+    Priority(i32),
+}
+
+/// The priority is the last of the words, or else the first.
+pub fn priority(spool: &Spool, mut args: Args) -> Result<bool> {
+    let words = &mut args.selection.jobs;
+    let place = [words.len().saturating_sub(1), 0]
+        .into_iter()
+        .find_map(|place| Some((place, parse_priority(words.get(place)?).ok()?)));
+    let Some((place, priority)) = place else {
+        return Err(usage(format!(
+            "{}, as in 'btrun-q priority JOB 10'",
+            parse_priority("").err().unwrap_or_default()
+        )));
+    };
+    words.remove(place);
+    run(spool, &args, Change::Priority(priority))
+}
+
+/// Prints the id of each job that is now as asked. Filters pass over jobs that no longer wait.
+pub fn run(spool: &Spool, args: &Args, change: Change) -> Result<bool> {
+    args.selection.require(args.all, "every waiting job")?;
+    let entries = args.selection.own_entries(spool, Scope::Unfinished)?;
+    anyhow::ensure!(!entries.is_empty() || args.selection.is_empty(), "no job matches: see 'btrun-q ls --all'");
+    let (mut out, mut all_changed) = (Output::new(), true);
+    for entry in entries {
+        let id = entry.id();
+        match apply(spool, entry, change)? {
+            None => despite_closed_pipe(out.line(id))?,
+            Some(obstacle) if args.selection.names_jobs() => {
+                report(format_args!("job {id} {obstacle}"));
+                all_changed = false;
+            }
+            Some(_) => {}
+        }
+    }
+    despite_closed_pipe(out.flush()).map(|()| all_changed)
+}
+
+/// What stands in the way, if anything, as the rest of a sentence that starts with the job.
+pub fn apply(spool: &Spool, entry: Entry, change: Change) -> Result<Option<String>> {
+    let (id, mut seen, pace) = (entry.id(), Some(entry), Pace::new(spool));
+    for _ in 0..MAX_LOOKS {
+        let is_changed = match (&seen, change) {
+            (Some(Entry::Waiting(job)), Change::Held(held)) => {
+                job.ticket.is_held == held || spool.set_held(job, held)?
+            }
+            (Some(Entry::Waiting(job)), Change::Priority(to)) => {
+                job.ticket.priority == to || spool.set_priority(job, to)?
+            }
+            (Some(Entry::Claimed(claim)), _) if claim.running_on().is_some() => {
+                return Ok(Some("has already started".into()));
+            }
+            (Some(Entry::Claimed(_)), _) => false,
+            (Some(Entry::Sent(_)), _) => {
+                return Ok(Some("is with a scheduler: use that scheduler's own command".into()));
+            }
+            (Some(Entry::Finished(_)) | None, _) => return Ok(Some("has already ended".into())),
+        };
+        if is_changed {
+            return Ok(None);
+        }
+        pace.pause();
+        seen = spool.locate(&[id])?.remove(&id);
+    }
+    Ok(Some("is being recovered: try again".into()))
+}

@@ -1,0 +1,63 @@
+//! `btrun-q prune`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::select::{Scope, Selection};
+use crate::cli::output::{Output, despite_closed_pipe, report};
+use crate::job::units::{counted, parse_duration};
+use crate::spool::{Entry, Spool};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only jobs that ended at least this long ago
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    older_than: Option<Duration>,
+    /// Every finished job
+    #[arg(short, long)]
+    all: bool,
+    /// Print the ids, and delete nothing
+    #[arg(short, long)]
+    dry_run: bool,
+}
+
+/// Prints the id of each job that it deleted.
+pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
+    let takes_all = args.all || args.older_than.is_some() && args.selection.is_empty();
+    args.selection.require(takes_all, "every finished job")?;
+    let age_us = args.older_than.map(|age| age.as_micros() as u64);
+    let ended_by = age_us.map_or(u64::MAX, |age| (Timestamp::now().as_microsecond() as u64).saturating_sub(age));
+    let (mut jobs, mut all_finished) = (Vec::new(), true);
+    for entry in args.selection.own_entries(spool, Scope::History { limit: None })? {
+        match entry {
+            Entry::Finished(finished) => jobs.extend((finished.order <= ended_by).then_some(finished)),
+            _ if args.selection.names_jobs() => {
+                report(format_args!("job {} has not ended: cancel it first", entry.id()));
+                all_finished = false;
+            }
+            _ => {}
+        }
+    }
+    let mut out = Output::new();
+    if args.dry_run {
+        jobs.iter().try_for_each(|job| out.line(job.id)).and_then(|()| out.flush())?;
+        report(format_args!("would prune {}", counted(jobs.len(), "job")));
+        return Ok(all_finished);
+    }
+    let mut pruned = Vec::new();
+    let result = spool.prune(&jobs, &mut |id| pruned.push(id));
+    despite_closed_pipe(pruned.iter().try_for_each(|id| out.line(id)).and_then(|()| out.flush()))?;
+    result?;
+    let kept = jobs.len() - pruned.len();
+    let sequel = if kept > 0 {
+        format!("; {kept} were retried meanwhile, or have an --on-finish command to run")
+    } else {
+        String::new()
+    };
+    report(format_args!("pruned {}{sequel}", counted(pruned.len(), "job")));
+    Ok(all_finished)
+}

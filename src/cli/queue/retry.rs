@@ -1,0 +1,105 @@
+//! `btrun-q retry`.
+
+use std::collections::{HashMap, VecDeque};
+
+use anyhow::Result;
+
+use super::select::{Scope, Selection};
+use crate::cli::output::{Output, despite_closed_pipe, report};
+use crate::job::{FileStamp, JobId, Outcome, Reason, State};
+use crate::spool::{Area, Entry, Job, Reopened, Spool};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every failed job; add --state cancelled for those that were cancelled
+    #[arg(short, long)]
+    all: bool,
+    /// Leave the jobs that failed only because they waited for these
+    #[arg(long)]
+    no_dependants: bool,
+}
+
+/// Prints the id of each job that waits again.
+pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
+    let selection = &args.selection;
+    selection.require(args.all, "every failed job")?;
+    let mut jobs = read_oldest_first(spool, selection.own_entries(spool, Scope::Failed)?)?;
+    jobs.retain(|job| selection.names_jobs() || !selection.state.is_empty() || job.state() == State::Failed);
+    if jobs.is_empty() {
+        report("no failed job matches");
+        return Ok(true);
+    }
+    let mut dependants = if args.no_dependants { HashMap::new() } else { dependants_by_parent(spool)? };
+
+    let (mut out, mut all_queued) = (Output::new(), true);
+    let mut seen: std::collections::HashSet<JobId> = jobs.iter().map(|job| job.entry.id()).collect();
+    let mut pending = VecDeque::from(jobs);
+    while let Some(job) = pending.pop_front() {
+        let id = job.entry.id();
+        match retry(spool, &job)? {
+            None => {
+                despite_closed_pipe(out.line(id).and_then(|()| out.flush()))?;
+                pending.extend(dependants.remove(&id).into_iter().flatten().filter(|job| seen.insert(job.entry.id())));
+            }
+            Some(obstacle) => {
+                report(format_args!("job {id} {obstacle}"));
+                all_queued = false;
+            }
+        }
+    }
+    Ok(all_queued)
+}
+
+/// Parents are older than their dependants, so they are back in the queue first.
+fn read_oldest_first(spool: &Spool, entries: Vec<Entry>) -> Result<Vec<Job>> {
+    let mut jobs: Vec<Job> =
+        entries.iter().filter_map(|entry| spool.job(entry).transpose()).collect::<Result<_, _>>()?;
+    jobs.sort_by_key(|job| (job.stored.as_ref().ok().map(|stored| stored.submitted_at), job.entry.id()));
+    Ok(jobs)
+}
+
+fn dependants_by_parent(spool: &Spool) -> Result<HashMap<JobId, Vec<Job>>> {
+    let mut by_parent: HashMap<JobId, Vec<Job>> = HashMap::new();
+    for job in read_oldest_first(spool, spool.history_in(&[Area::Failed], None)?)? {
+        if matches!(job.outcome(), Some(Outcome::Failed(failure)) if failure.reason == Reason::Dependency) {
+            for on in job.spec().iter().flat_map(|spec| &spec.after) {
+                by_parent.entry(on.id).or_default().push(job.clone());
+            }
+        }
+    }
+    Ok(by_parent)
+}
+
+/// What stands in the way, if anything.
+fn retry(spool: &Spool, job: &Job) -> Result<Option<String>> {
+    let finished = match &job.entry {
+        Entry::Finished(finished) if finished.bucket.area == Area::Failed => finished,
+        _ => return Ok(Some(format!("is {}, and only a failed or cancelled job is retried", job.state().name()))),
+    };
+    if job.spec().is_some_and(|spec| spec.route.is_some()) {
+        return Ok(Some("ran under a scheduler: submit it again, or use 'btrun task --retry-failed'".into()));
+    }
+    if was_redone(job) {
+        return Ok(Some("has an output that a later run has written: use 'btrun task --retry-failed'".into()));
+    }
+    Ok(match spool.reopen(finished) {
+        Ok(Reopened::Queued) => None,
+        Ok(Reopened::Duplicate(other)) => Some(format!("has the same output as job {other}, which is unfinished")),
+        Ok(Reopened::Missed) => Some("was retried or pruned meanwhile".into()),
+        Err(error) if error.may_pass() => return Err(error.into()),
+        Err(error) => Some(format!("cannot be retried: {error}")),
+    })
+}
+
+fn was_redone(job: &Job) -> bool {
+    let output = job.spec().and_then(|spec| spec.task.as_ref()?.output.metadata().ok());
+    let (Some(output), Some(ending)) = (output, job.ending()) else { return false };
+    match &ending.output {
+        Some(left) => *left != FileStamp::from(&output),
+        None => {
+            output.modified().is_ok_and(|time| jiff::Timestamp::try_from(time).is_ok_and(|t| t > ending.finished_at))
+        }
+    }
+}

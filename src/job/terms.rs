@@ -1,0 +1,85 @@
+//! What scheduling needs to know of a job beyond its size, and a directory's name has no room for.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, JobId, Spec, Token};
+
+/// Amounts of things that have a name, such as licences.
+pub type Named = BTreeMap<String, u32>;
+
+const MAX_NAME_BYTES: usize = 64;
+
+/// `NAME=N`, or `NAME` for one. Letter case does not count.
+pub fn parse_named(text: &str) -> Result<(String, u32), String> {
+    let (name, amount) = text.split_once('=').unwrap_or((text, "1"));
+    let name = name.trim();
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+    if !is_plain || !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Err(format!("a resource's name is up to {MAX_NAME_BYTES} letters, digits and . _ - @"));
+    }
+    match amount.trim().parse() {
+        Ok(amount @ 1..) => Ok((name.to_ascii_lowercase(), amount)),
+        _ => Err("write it as NAME=N, with a whole number from 1".into()),
+    }
+}
+
+/// A job's place in an array.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Element {
+    pub index: u32,
+    /// How many elements may run at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u32>,
+}
+
+/// Jobs with equal terms have equal tags, so a worker opens one file for all of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Terms {
+    pub time_limit_ms: Option<u64>,
+    pub named: Named,
+    /// The array, and how many of it may run at once.
+    pub array_limit: Option<(JobId, u32)>,
+}
+
+/// A hash of [`Terms`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TermsTag(Token);
+
+impl Terms {
+    pub fn of(spec: &Spec, batch: JobId) -> Self {
+        Self {
+            time_limit_ms: spec.time_limit_ms,
+            named: spec.named.clone(),
+            array_limit: spec.element.and_then(|element| Some((batch, element.limit?))),
+        }
+    }
+
+    /// `None` for a job without terms. Tags are only compared with each other, never computed again.
+    pub fn tag(&self) -> Option<TermsTag> {
+        let hash = || Digest::of(&serde_json::to_vec(self).unwrap_or_default()).long();
+        (*self != Self::default()).then(|| TermsTag(Token::from_random(hash())))
+    }
+
+    /// Whether the job takes a share of something that all hosts have in common.
+    pub fn is_rationed(&self) -> bool {
+        !self.named.is_empty() || self.array_limit.is_some()
+    }
+}
+
+impl fmt::Display for TermsTag {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for TermsTag {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}

@@ -1,0 +1,199 @@
+//! Moving blocked jobs into the queue once the jobs and the time that they wait for have come.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Area, Bucket, Entry, Result, Spool, Ticket, Tracker, Waiting};
+use crate::job::{Dependency, JobId, Outcome, Reason};
+
+/// Full buckets only lose jobs, except to a writer that was slow. So they are listed this seldom.
+const RELIST_INTERVAL: Duration = Duration::from_secs(60);
+
+/// How a job that others wait for has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Done,
+    Failed,
+    /// It has left the spool without a trace.
+    Gone,
+}
+
+#[derive(Clone)]
+struct Blocked {
+    job: Waiting,
+    after: Vec<Dependency>,
+    begin: Option<Timestamp>,
+}
+
+enum Verdict {
+    Wait,
+    Start,
+    Fail(JobId, End),
+}
+
+/// What was read of the blocked jobs. It is only a cache.
+#[derive(Default)]
+pub struct Conditions {
+    shelves: BTreeMap<Bucket, Vec<Blocked>>,
+    /// The buckets that were still taking jobs when they were last listed.
+    filling: HashSet<Bucket>,
+    relist_at: Duration,
+    ended: HashMap<JobId, End>,
+    parents: Tracker,
+    next_begin: Option<Timestamp>,
+}
+
+impl Conditions {
+    /// Says whether a job has failed. It repeats while jobs fail, since their dependants fail with them.
+    pub fn settle(&mut self, spool: &Spool) -> Result<bool> {
+        let mut any_failed = false;
+        // After an error, news may have been taken in and not acted on.
+        while self.settle_once(spool).inspect_err(|_| *self = Self::default())? {
+            any_failed = true;
+        }
+        Ok(any_failed)
+    }
+
+    pub fn next_begin(&self) -> Option<Timestamp> {
+        self.next_begin
+    }
+
+    /// Whether one of the jobs that wait for a time passes `test`.
+    pub fn any_timed(&self, test: impl Fn(&Ticket) -> bool) -> bool {
+        let is_timed = |blocked: &&Blocked| blocked.begin.is_some() && blocked.begin >= self.next_begin;
+        self.next_begin.is_some() && self.shelves.values().flatten().filter(is_timed).any(|b| test(&b.job.ticket))
+    }
+
+    fn settle_once(&mut self, spool: &Spool) -> Result<bool> {
+        let mut has_news = self.look(spool)?;
+        if self.shelves.values().all(Vec::is_empty) {
+            *self = Self::default();
+            return Ok(false);
+        }
+        if !self.parents.pending().is_empty() {
+            let ended = self.parents.poll(spool)?;
+            has_news |= !ended.is_empty();
+            self.ended.extend(spool.ends(ended)?);
+        }
+        let now = spool.disk.now();
+        if !has_news && self.next_begin.is_none_or(|begin| begin > now) {
+            return Ok(false);
+        }
+        self.confirm_failures(spool, now)?;
+
+        let mut any_failed = false;
+        for (bucket, shelf) in std::mem::take(&mut self.shelves) {
+            let mut left = Vec::new();
+            for blocked in shelf {
+                match self.verdict(&blocked, now) {
+                    Verdict::Wait => left.push(blocked),
+                    Verdict::Start => drop(spool.unblock(&blocked.job)?),
+                    Verdict::Fail(parent, end) => {
+                        let how = if end == End::Gone { "is no longer in the spool" } else { "did not succeed" };
+                        let outcome =
+                            Outcome::failed(Reason::Dependency, format!("job {parent}, which it waited for, {how}"));
+                        any_failed |= spool.close_waiting(&blocked.job, spool.errand(), outcome)?;
+                    }
+                }
+            }
+            self.shelves.insert(bucket, left);
+        }
+        self.next_begin =
+            self.shelves.values().flatten().filter_map(|blocked| blocked.begin).filter(|begin| *begin > now).min();
+        Ok(any_failed)
+    }
+
+    fn verdict(&self, blocked: &Blocked, now: Timestamp) -> Verdict {
+        let mut is_due = blocked.begin.is_none_or(|begin| begin <= now);
+        for on in &blocked.after {
+            match self.ended.get(&on.id) {
+                Some(end) if on.needs_success && *end != End::Done => return Verdict::Fail(on.id, *end),
+                end => is_due &= end.is_some(),
+            }
+        }
+        if is_due { Verdict::Start } else { Verdict::Wait }
+    }
+
+    /// A failed job may have been retried since, so it is looked for again before anything rests on it.
+    fn confirm_failures(&mut self, spool: &Spool, now: Timestamp) -> Result<()> {
+        let decided = self.shelves.values().flatten().filter(|b| !matches!(self.verdict(b, now), Verdict::Wait));
+        let parents = decided.flat_map(|blocked| &blocked.after).map(|on| on.id);
+        let failed: HashSet<JobId> = parents.filter(|id| self.ended.get(id) == Some(&End::Failed)).collect();
+        let failed: Vec<JobId> = failed.into_iter().collect();
+        let mut found = spool.locate(&failed)?;
+        let (over, retried): (Vec<_>, Vec<_>) = (failed.into_iter().map(|id| (id, found.remove(&id))))
+            .partition(|(_, entry)| entry.as_ref().is_none_or(Entry::is_finished));
+        self.ended.extend(spool.ends(over)?);
+        for (id, _) in retried {
+            self.ended.remove(&id);
+            self.parents.add([id]);
+        }
+        Ok(())
+    }
+
+    /// Says whether there are new jobs.
+    fn look(&mut self, spool: &Spool) -> Result<bool> {
+        let buckets = spool.buckets(Area::Blocked)?;
+        self.shelves.retain(|bucket, _| buckets.binary_search(bucket).is_ok());
+        if spool.disk.uptime() >= self.relist_at {
+            self.filling.extend(&buckets);
+            self.relist_at = spool.disk.uptime() + RELIST_INTERVAL;
+        }
+        let mut has_news = false;
+        for (index, bucket) in buckets.iter().enumerate() {
+            let is_last = buckets.get(index + 1).is_none_or(|next| next.priority != bucket.priority);
+            let was_filling = self.filling.remove(bucket);
+            if is_last || bucket.number == 0 {
+                self.filling.insert(*bucket);
+            } else if !was_filling && self.shelves.get(bucket).is_some_and(|shelf| !shelf.is_empty()) {
+                continue;
+            }
+            has_news |= self.list(spool, *bucket)?;
+        }
+        Ok(has_news)
+    }
+
+    fn list(&mut self, spool: &Spool, bucket: Bucket) -> Result<bool> {
+        let earlier = self.shelves.remove(&bucket).unwrap_or_default();
+        let mut known: HashMap<JobId, Blocked> = earlier.into_iter().map(|b| (b.job.ticket.id, b)).collect();
+        let (mut shelf, mut has_news) = (Vec::new(), false);
+        for job in spool.waiting_in(bucket)? {
+            if let Some(blocked) = known.remove(&job.ticket.id) {
+                shelf.push(Blocked { job, ..blocked });
+                continue;
+            }
+            let dir = spool.waiting_dir(&job);
+            let (after, begin) = match spool.load_spec(&dir, job.ticket.id) {
+                Ok(stored) => (stored.spec.after, stored.spec.begin),
+                Err(error) if error.may_pass() => return Err(error),
+                // It is let through, and fails as damaged when it is claimed.
+                Err(_) if spool.exists(&dir)? => (Vec::new(), None),
+                Err(_) => continue,
+            };
+            self.parents.add(after.iter().map(|on| on.id).filter(|id| !self.ended.contains_key(id)));
+            shelf.push(Blocked { job, after, begin });
+            has_news = true;
+        }
+        if shelf.is_empty() {
+            spool.drop_if_empty(bucket);
+        }
+        self.shelves.insert(bucket, shelf);
+        Ok(has_news)
+    }
+}
+
+impl Spool {
+    /// How jobs ended, from where a [`Tracker`] found them.
+    pub fn ends(&self, ended: Vec<(JobId, Option<Entry>)>) -> Result<Vec<(JobId, End)>> {
+        let missing: HashSet<JobId> = ended.iter().filter(|(_, entry)| entry.is_none()).map(|(id, _)| *id).collect();
+        let pruned = self.pruned_ends(&missing)?;
+        let end = |(id, entry)| match entry {
+            Some(Entry::Finished(finished)) if finished.bucket.area == Area::Done => (id, End::Done),
+            Some(_) => (id, End::Failed),
+            None => (id, pruned.get(&id).copied().unwrap_or(End::Gone)),
+        };
+        Ok(ended.into_iter().map(end).collect())
+    }
+}

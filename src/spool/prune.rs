@@ -1,0 +1,123 @@
+//! Deleting finished jobs. Their outcomes go into `pruned/` first, for jobs that wait for them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::conditions::End;
+use super::disk::Durability;
+use super::error::{At, Optional};
+use super::{Area, Entry, Finished, Result, Spool};
+use crate::job::JobId;
+
+/// An outcome is kept at least this long, which covers a submit that had just looked its parent up.
+const KEEP_OUTCOMES_FOR: Duration = Duration::from_secs(7 * 86_400);
+/// This many jobs share a list of outcomes, and its syncs.
+const CHUNK: usize = 4096;
+
+impl Spool {
+    fn pruned_dir(&self) -> PathBuf {
+        self.root.join("pruned")
+    }
+
+    /// Tells `pruned` of each job that it removed. One whose hook has yet to run stays.
+    pub fn prune(&self, jobs: &[Finished], pruned: &mut dyn FnMut(JobId)) -> Result<()> {
+        let hooked: HashSet<JobId> = self.hooks()?.iter().map(|hook| hook.id).collect();
+        let jobs: Vec<&Finished> = jobs.iter().filter(|job| !hooked.contains(&job.id)).collect();
+        for chunk in jobs.chunks(CHUNK) {
+            let end = |job: &Finished| if job.bucket.area == Area::Done { End::Done } else { End::Failed };
+            self.keep_outcomes(chunk.iter().map(|job| (job.id, end(job))))?;
+            let trash = self.draft_path(&format!("trash.{}", self.new_token()));
+            self.ensure_dir(&trash)?;
+            for job in chunk {
+                if self.move_to(&self.finished_dir(job), &trash.join(job.to_string()))? {
+                    pruned(job.id);
+                }
+            }
+            // Without this, a power cut could undo the renames and keep the deletions.
+            self.sync(&trash)?;
+            self.remove_tree(&trash)?;
+        }
+        for bucket in jobs.iter().map(|job| job.bucket).collect::<BTreeSet<_>>() {
+            // The newest bucket stays, since those who follow the history count on rising numbers.
+            if self.buckets(bucket.area)?.last() != Some(&bucket) {
+                self.drop_if_empty(bucket);
+            }
+        }
+        self.expire_outcomes()
+    }
+
+    fn keep_outcomes(&self, ends: impl Iterator<Item = (JobId, End)>) -> Result<()> {
+        let mut text = String::new();
+        for (id, end) in ends {
+            let _ = writeln!(text, "{id} {}", if end == End::Done { "done" } else { "failed" });
+        }
+        if text.is_empty() {
+            return Ok(());
+        }
+        self.replace(&self.pruned_dir().join(self.new_token().to_string()), text.as_bytes(), Durability::Synced)?;
+        self.sync(&self.pruned_dir())
+    }
+
+    /// The outcomes of those of `ids` that were pruned.
+    pub(super) fn pruned_ends(&self, ids: &HashSet<JobId>) -> Result<HashMap<JobId, End>> {
+        let (mut ends, mut read) = (HashMap::new(), HashSet::new());
+        // A list that expires is replaced before it is removed, so a second look finds its successor.
+        for _ in (0..2).filter(|_| !ids.is_empty()) {
+            for name in self.list_if_there(&self.pruned_dir())?.into_iter().filter(|name| read.insert(name.clone())) {
+                for (id, end) in self.outcomes_in(&name)?.into_iter().filter(|(id, _)| ids.contains(id)) {
+                    // A job can be listed as failed and then be retried; done is for ever.
+                    let known = ends.entry(id).or_insert(end);
+                    *known = if end == End::Done { end } else { *known };
+                }
+            }
+        }
+        Ok(ends)
+    }
+
+    fn outcomes_in(&self, list: &str) -> Result<Vec<(JobId, End)>> {
+        let bytes = match self.read(&self.pruned_dir().join(list)) {
+            Err(error) if !error.may_pass() => Vec::new(),
+            read => read?,
+        };
+        let parse = |line: &str| match line.split_once(' ')? {
+            (id, "done") => Some((id.parse().ok()?, End::Done)),
+            (id, "failed") => Some((id.parse().ok()?, End::Failed)),
+            _ => None,
+        };
+        Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect())
+    }
+
+    fn expire_outcomes(&self) -> Result<()> {
+        let now = self.server_time();
+        let mut old = Vec::new();
+        for name in self.list_if_there(&self.pruned_dir())? {
+            let path = self.pruned_dir().join(&name);
+            let status = self.disk.status(&path).at("examine", &path).optional()?;
+            let age = status.and_then(|status| now.duration_since(status.modified).ok());
+            old.extend(age.is_some_and(|age| age > KEEP_OUTCOMES_FOR).then_some(name));
+        }
+        if old.is_empty() {
+            return Ok(());
+        }
+        let awaited = self.awaited()?;
+        for name in old {
+            self.keep_outcomes(self.outcomes_in(&name)?.into_iter().filter(|(id, _)| awaited.contains(id)))?;
+            self.remove_tree(&self.pruned_dir().join(name))?;
+        }
+        Ok(())
+    }
+
+    /// The jobs that a blocked job waits for, or that a failed one would wait for if it were retried.
+    fn awaited(&self) -> Result<HashSet<JobId>> {
+        let mut entries = self.unfinished()?;
+        entries.retain(|entry| entry.ticket().is_some_and(|ticket| ticket.is_blocked));
+        entries.extend(self.history_in(&[Area::Failed], None)?);
+        let parents = |entry: &Entry| -> Result<Vec<JobId>> {
+            let job = self.job(entry)?;
+            Ok(job.iter().filter_map(|job| job.spec()).flat_map(|spec| &spec.after).map(|on| on.id).collect())
+        };
+        Ok(entries.iter().map(parents).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,69 @@
+//! Taking a failed or cancelled job out of the history, to run again under the same id.
+
+use super::keys::{Holder, Tenant, key_of};
+use super::recover::BRIEF_LEASE;
+use super::{CANCEL_FILE, Claim, Finished, Purpose, Result, Spool, Ticket};
+use crate::job::{Digest, JobId, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reopened {
+    Queued,
+    /// This unfinished job stands for the same output now.
+    Duplicate(JobId),
+    /// It was retried or pruned meanwhile.
+    Missed,
+}
+
+impl Spool {
+    /// The job goes to the back of the queue, and its attempts count on. An error if it is damaged.
+    pub fn reopen(&self, finished: &Finished) -> Result<Reopened> {
+        let dir = self.finished_dir(finished);
+        let loaded = self.load(&dir, finished.id).and_then(|job| Ok((job, self.read_record(&dir, finished.token)?)));
+        let (stored, record) = match loaded {
+            Ok((job, Some(record @ Record { ending: Some(_), .. }))) => (job.stored, record),
+            _ if !self.exists(&dir)? => return Ok(Reopened::Missed),
+            Ok(_) => return Err(super::SpoolError::damaged(&dir, "it has no final record; run 'btrun-q fsck'")),
+            Err(error) => return Err(error),
+        };
+        let attempts = record.attempt.map_or(0, |attempt| attempt.number);
+        // A new order, which also tells this turn's key from the last one's.
+        let order = (self.disk.now().as_microsecond().max(0) as u64).max(finished.order + 1);
+        let fresh = Ticket::new(finished.id, order, &stored.spec, stored.batch);
+        let ticket = Ticket {
+            attempts,
+            is_held: false,
+            is_blocked: fresh.is_blocked && attempts == 0,
+            priority: record.priority.unwrap_or(fresh.priority),
+            ..fresh
+        };
+
+        // If this process dies, recovery adopts the old result once more, which undoes the retry.
+        let purpose = Purpose::Recover { lost: finished.token };
+        let Some(mine) = self.seize(&dir, &ticket, purpose, self.me.process, BRIEF_LEASE)? else {
+            return Ok(Reopened::Missed);
+        };
+        if let Some(other) = key_of(&stored.spec).map(|key| self.win_key(key, &mine)).transpose()?.flatten() {
+            self.recover(&mine, "it was not retried")?;
+            return Ok(Reopened::Duplicate(other));
+        }
+        self.remove_file(&self.claim_dir(&mine).join(CANCEL_FILE))?;
+        // Without this, a power cut could bring the cancel request back.
+        self.sync(&self.claim_dir(&mine))?;
+        Ok(if self.enqueue(&mine, ticket)? { Reopened::Queued } else { Reopened::Missed })
+    }
+
+    /// The job that keeps the key, if there is one.
+    fn win_key(&self, key: Digest, mine: &Claim) -> Result<Option<JobId>> {
+        let me = Tenant::of(&mine.ticket);
+        loop {
+            let holder = self.take_key(key, me)?;
+            if holder == me {
+                return self.sync_keys(&[key]).map(|()| None);
+            }
+            if self.judge_holders(&[holder], false)? != [Holder::Over] {
+                return Ok(Some(holder.id));
+            }
+            self.release_key(key, holder)?;
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Which waiting jobs start. Pure: the caller offers jobs in queue order and acts on the answers.
+//!
+//! A job that fits starts. One that does not may be passed, until as many jobs have passed it as
+//! the host has cores. From then on, what it needs is reserved, and later jobs get only the rest,
+//! unless time limits show that they end before it can start. A job that waits for a GPU or a named
+//! resource reserves only that. In a shared spool, the next job of each member who has fewer cores
+//! in use is reserved from the start.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use super::rations::Rations;
+use crate::job::{Capacity, GpuSet, JobId, Resources, Terms};
+use crate::run::TIME_LIMIT_GRACE;
+
+/// Passes are counted for this many of the first jobs that wait for room.
+const MAX_COUNTED: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Want {
+    pub needs: Resources,
+    pub terms: Arc<Terms>,
+}
+
+impl Want {
+    /// The longest that it can keep its resources.
+    pub fn longest(&self) -> Option<Duration> {
+        self.terms.time_limit_ms.map(|limit| Duration::from_millis(limit).saturating_add(TIME_LIMIT_GRACE))
+    }
+
+    pub fn suits(&self, limits: &Capacity) -> bool {
+        limits.suits(&self.needs, &self.terms.named)
+    }
+
+    fn wants_gpus(&self) -> bool {
+        self.needs.gpus.devices() > 0
+    }
+
+    fn shares_a_name_with(&self, other: &Self) -> bool {
+        self.terms.named.keys().any(|name| other.terms.named.contains_key(name))
+    }
+}
+
+/// A job on this host.
+#[derive(Clone, Debug)]
+pub struct Running {
+    pub needs: Resources,
+    pub gpu_ids: GpuSet,
+    /// At the latest.
+    pub ends_in: Option<Duration>,
+}
+
+/// The first thing that a job which does not start has to wait for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lack {
+    ArraySlot,
+    Named,
+    Gpus,
+    Room,
+}
+
+/// Another member of a shared spool, who has a worker on this host.
+pub struct Rival {
+    pub cores_in_use: u64,
+    /// Whether their last start here came before ours.
+    pub has_waited_longer: bool,
+    /// Their first jobs, each with the limits of the worker that would run it.
+    pub next: Vec<(Want, Capacity)>,
+}
+
+pub struct Round<'a> {
+    limits: &'a Capacity,
+    neighbours: &'a [Capacity],
+    running: Vec<Running>,
+    in_use: Ledger,
+    /// The host's use, and the reservations made so far in this round.
+    taken: Ledger,
+    pub rations: Rations,
+    earlier_passes: &'a [(JobId, u32)],
+    blocked: Vec<Blocked>,
+    own_cores: u64,
+    rivals: Vec<Rival>,
+    started: bool,
+    has_left_one: bool,
+}
+
+struct Blocked {
+    /// `None` for a rival's job.
+    id: Option<JobId>,
+    want: Want,
+    limits: Capacity,
+    lack: Lack,
+    passes: u32,
+    /// Once it has a reservation: when time limits guarantee that it fits.
+    fits_in: Option<Duration>,
+}
+
+impl Blocked {
+    fn is_reserved(&self) -> bool {
+        self.passes >= self.limits.cores
+    }
+
+    /// Whether `other` takes some of what this job waits for.
+    fn competes_with(&self, other: &Want) -> bool {
+        match self.lack {
+            Lack::ArraySlot => false,
+            Lack::Named => self.want.shares_a_name_with(other),
+            Lack::Gpus => other.wants_gpus() || self.want.shares_a_name_with(other),
+            Lack::Room => true,
+        }
+    }
+}
+
+impl<'a> Round<'a> {
+    /// `neighbours` are the limits of all workers on the host: jobs that only they can run count too.
+    pub fn new(
+        limits: &'a Capacity,
+        neighbours: &'a [Capacity],
+        running: Vec<Running>,
+        rations: Rations,
+        passes: &'a [(JobId, u32)],
+    ) -> Self {
+        let in_use = ledger_of(&running);
+        Self {
+            limits,
+            neighbours,
+            running,
+            taken: in_use.clone(),
+            in_use,
+            rations,
+            earlier_passes: passes,
+            blocked: Vec::new(),
+            own_cores: 0,
+            rivals: Vec::new(),
+            started: false,
+            has_left_one: false,
+        }
+    }
+
+    pub fn share_with(&mut self, own_cores: u64, rivals: Vec<Rival>) {
+        (self.own_cores, self.rivals) = (own_cores, rivals);
+        self.give_way();
+    }
+
+    fn give_way(&mut self) {
+        let (own_cores, started) = (self.own_cores, self.started);
+        let comes_first = |rival: &mut Rival| {
+            rival.cores_in_use < own_cores || rival.cores_in_use == own_cores && (rival.has_waited_longer || started)
+        };
+        let next: Vec<_> = self.rivals.extract_if(.., comes_first).flat_map(|rival| rival.next).collect();
+        next.into_iter().for_each(|(want, limits)| self.block(None, want, limits, u32::MAX));
+    }
+
+    /// Whether any further job could start.
+    pub fn is_open(&self) -> bool {
+        let cores = u64::from(self.limits.cores);
+        let has_gap = || self.reserved().any(|blocked| blocked.fits_in.is_some_and(|wait| !wait.is_zero()));
+        self.taken.cores < cores || self.in_use.cores < cores && has_gap()
+    }
+
+    /// Whether this worker may have a job to start later.
+    pub fn expects_work(&self) -> bool {
+        self.has_left_one || !self.is_open()
+    }
+
+    fn reserved(&self) -> impl Iterator<Item = &Blocked> {
+        self.blocked.iter().filter(|blocked| blocked.is_reserved())
+    }
+
+    pub fn lack(&self, want: &Want, limits: &Capacity) -> Lack {
+        let keeps_a_name = |blocked: &Blocked| blocked.want.shares_a_name_with(want);
+        let keeps_gpus = |blocked: &Blocked| blocked.want.wants_gpus() && blocked.lack != Lack::Named;
+        if self.rations.is_array_full(&want.terms) {
+            Lack::ArraySlot
+        } else if self.rations.lacks(&want.terms, limits).is_some() || self.reserved().any(keeps_a_name) {
+            Lack::Named
+        } else if want.wants_gpus()
+            && (self.reserved().any(keeps_gpus) || self.in_use.pick_gpus(want.needs.gpus, limits).is_none())
+        {
+            Lack::Gpus
+        } else {
+            Lack::Room
+        }
+    }
+
+    /// The GPUs that the job would get, if it may start now.
+    pub fn grant(&self, want: &Want) -> Option<GpuSet> {
+        let is_allowed = match self.lack(want, self.limits) {
+            Lack::ArraySlot | Lack::Named => false,
+            Lack::Room if self.taken.has_room(&want.needs, self.limits) => true,
+            Lack::Room | Lack::Gpus => self.in_use.has_room(&want.needs, self.limits) && self.delays_nothing(want),
+        };
+        is_allowed.then(|| self.in_use.pick_gpus(want.needs.gpus, self.limits)).flatten()
+    }
+
+    fn delays_nothing(&self, want: &Want) -> bool {
+        let Some(longest) = want.longest() else { return false };
+        let mut affected = self.reserved().filter(|blocked| blocked.competes_with(want));
+        affected.all(|blocked| blocked.fits_in.is_some_and(|wait| longest <= wait))
+    }
+
+    /// Whether offering such a job could change anything.
+    pub fn cares_about(&self, want: &Want) -> bool {
+        let would_count = || self.blocked.len() < MAX_COUNTED && !self.rations.is_array_full(&want.terms);
+        self.grant(want).is_some()
+            || !self.has_left_one && want.suits(self.limits)
+            || would_count() && self.widest_for(want).is_some()
+    }
+
+    fn widest_for(&self, want: &Want) -> Option<&'a Capacity> {
+        self.neighbours.iter().filter(|limits| want.suits(limits)).max_by_key(|limits| limits.cores)
+    }
+
+    /// Records that a job was offered and does not start.
+    pub fn leave_waiting(&mut self, id: JobId, want: Want) {
+        self.has_left_one |= want.suits(self.limits);
+        let Some(limits) = self.widest_for(&want).filter(|_| self.blocked.len() < MAX_COUNTED) else { return };
+        let passes = self.earlier_passes.iter().find(|(passed, _)| *passed == id).map_or(0, |(_, passes)| *passes);
+        self.block(Some(id), want, limits.clone(), passes);
+    }
+
+    fn block(&mut self, id: Option<JobId>, want: Want, limits: Capacity, passes: u32) {
+        let lack = self.lack(&want, &limits);
+        if lack != Lack::ArraySlot {
+            self.blocked.push(Blocked { id, want, limits, lack, passes, fits_in: None });
+            self.reserve_if_due(self.blocked.len() - 1);
+        }
+    }
+
+    /// Records that a job has started, passing those that were left waiting.
+    pub fn start(&mut self, want: &Want, gpu_ids: GpuSet) {
+        self.started = true;
+        self.own_cores += u64::from(want.needs.cores);
+        self.in_use.add(&want.needs, gpu_ids);
+        self.taken.add(&want.needs, gpu_ids);
+        self.rations.add(&want.terms);
+        self.running.push(Running { needs: want.needs, gpu_ids, ends_in: want.longest() });
+        for index in 0..self.blocked.len() {
+            let blocked = &mut self.blocked[index];
+            if blocked.competes_with(want) && !blocked.is_reserved() {
+                blocked.passes += 1;
+                self.reserve_if_due(index);
+            }
+        }
+        self.give_way();
+    }
+
+    fn reserve_if_due(&mut self, index: usize) {
+        let blocked = &mut self.blocked[index];
+        if !blocked.is_reserved() || blocked.lack == Lack::Named {
+            return;
+        }
+        let (needs, limits) = (blocked.want.needs, &blocked.limits);
+        let fits_after = |wait: &Duration| {
+            let left = ledger_of(self.running.iter().filter(|job| job.ends_in.is_none_or(|end| end > *wait)));
+            left.has_room(&needs, limits) && left.pick_gpus(needs.gpus, limits).is_some()
+        };
+        let mut ends: Vec<Duration> =
+            self.running.iter().filter_map(|job| job.ends_in).chain([Duration::ZERO]).collect();
+        ends.sort_unstable();
+        blocked.fits_in = ends.get(ends.partition_point(|wait| !fits_after(wait))).copied();
+        if blocked.lack == Lack::Room {
+            self.taken.add(&needs, GpuSet::default());
+        }
+    }
+
+    /// The counts for the next round, if they have changed.
+    pub fn passes(&self) -> Option<Vec<(JobId, u32)>> {
+        if !self.started || self.blocked.is_empty() {
+            return None;
+        }
+        let counted = self.blocked.iter().filter(|job| job.passes > 0).filter_map(|job| Some((job.id?, job.passes)));
+        // Jobs that this round did not reach keep their counts. Those that have started drop off the end.
+        let unseen = self.earlier_passes.iter().filter(|(id, _)| self.blocked.iter().all(|job| job.id != Some(*id)));
+        let passes: Vec<_> = counted.chain(unseen.copied()).take(2 * MAX_COUNTED).collect();
+        (passes != self.earlier_passes).then_some(passes)
+    }
+}
+
+fn ledger_of<'a>(jobs: impl IntoIterator<Item = &'a Running>) -> Ledger {
+    let mut ledger = Ledger::default();
+    jobs.into_iter().for_each(|job| ledger.add(&job.needs, job.gpu_ids));
+    ledger
+}

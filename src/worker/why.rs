@@ -1,0 +1,172 @@
+//! What a waiting job waits for, worked out from the same facts that a scheduling round uses.
+
+use jiff::Timestamp;
+
+use super::Ledger;
+use super::fit::Offers;
+use super::rations::{KnownTerms, Rations};
+use crate::job::units::{brief_duration, counted};
+use crate::job::{Capacity, JobId, Spec, StoredSpec, Terms};
+use crate::os::Host;
+use crate::spool::{Area, Claim, Entry, Result, Spool, Waiting};
+
+/// A sentence names this many jobs.
+const MAX_NAMED: usize = 3;
+
+struct Held {
+    claim: Claim,
+    terms: std::sync::Arc<Terms>,
+}
+
+/// The state of the whole spool, read once for any number of jobs.
+pub struct Inquiry<'a> {
+    members: &'a [Spool],
+    running: Vec<Held>,
+    rations: Rations,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(members: &'a [Spool]) -> Result<Self> {
+        let (mut known, mut running, mut rations) = (KnownTerms::default(), Vec::new(), Rations::default());
+        for spool in members {
+            for claim in spool.claims()? {
+                let Some(terms) = known.of_running(spool, &claim)? else { continue };
+                rations.add(&terms);
+                running.push(Held { claim, terms });
+            }
+        }
+        running.sort_by_key(|held| held.claim.ticket.order);
+        Ok(Self { members, running, rations })
+    }
+
+    /// The rest of a sentence that starts with the job.
+    pub fn why(&self, spool: &Spool, job: &Waiting, stored: &StoredSpec) -> Result<String> {
+        let spec = &stored.spec;
+        if job.ticket.is_held {
+            return Ok(format!("is held: 'btrun-q release {}' lets it start", stored.id));
+        }
+        if let Some(condition) = job.ticket.is_blocked.then(|| condition(spool, spec)).transpose()?.flatten() {
+            return Ok(condition);
+        }
+        let mut workers = Vec::new();
+        for host in spool.hosts()?.into_iter().filter(|host| job.ticket.may_run_on(host)) {
+            workers.extend(spool.live_workers(&host)?.into_iter().map(|(_, worker)| (host.clone(), worker.limits)));
+        }
+        let mut able = Vec::new();
+        for (host, limits) in workers.iter().filter(|(_, limits)| limits.suits(&spec.needs, &spec.named)) {
+            able.push((spool.is_drained(host)?, host, limits));
+        }
+        // The host with the most free cores is where it is likeliest to start.
+        let free = |host, limits: &Capacity| i64::from(limits.cores) - self.used_on(host).cores as i64;
+        match able.into_iter().max_by_key(|(is_drained, host, limits)| (!is_drained, free(host, limits))) {
+            None => without_worker(spool, spec, workers.len()),
+            Some((true, host, _)) => Ok(format!("waits for 'btrun-q resume', since {} is drained", host.name())),
+            Some((false, host, limits)) => {
+                self.shortage(stored, host, limits).map_or_else(|| self.turn(spool, job, host), Ok)
+            }
+        }
+    }
+
+    fn used_on(&self, host: &Host) -> Ledger {
+        Ledger::of(self.running.iter().map(|held| &held.claim).filter(|claim| claim.owner.host == *host))
+    }
+
+    fn holders(&self, test: impl Fn(&Held) -> bool) -> String {
+        jobs(&self.running.iter().filter(|held| test(held)).map(|held| held.claim.ticket.id).collect::<Vec<_>>())
+    }
+
+    fn shortage(&self, stored: &StoredSpec, host: &Host, limits: &Capacity) -> Option<String> {
+        let (terms, needs, used) = (Terms::of(&stored.spec, stored.batch), stored.spec.needs, self.used_on(host));
+        if let Some((_, limit)) = terms.array_limit.filter(|_| self.rations.is_array_full(&terms)) {
+            let holders = self.holders(|held| held.terms.array_limit == terms.array_limit);
+            return Some(format!("waits for its array's limit of {limit} at once, taken by {holders}"));
+        }
+        if let Some(name) = self.rations.lacks(&terms, limits) {
+            let holders = self.holders(|held| held.terms.named.contains_key(name));
+            return Some(format!(
+                "waits for {name}={} of {}, held by {holders}",
+                terms.named[name], limits.named[name]
+            ));
+        }
+        let here = |uses: fn(&Claim) -> bool| self.holders(|held| held.claim.owner.host == *host && uses(&held.claim));
+        let (what, taken, holders) = if used.pick_gpus(needs.gpus, limits).is_none() {
+            let taken = format!("{} of {}", used.gpus_in_use(), limits.gpu_ids.count());
+            (counted(needs.gpus, "GPU"), taken, here(|claim| claim.ticket.needs.gpus.devices() > 0))
+        } else if used.cores + u64::from(needs.cores) > u64::from(limits.cores) {
+            (counted(needs.cores, "core"), format!("{} of {}", used.cores, limits.cores), here(|_| true))
+        } else if !used.has_room(&needs, limits) {
+            let taken = format!("{} of {} MiB", used.memory_mb, limits.memory_mb);
+            (format!("{} MiB of memory", needs.memory_mb), taken, here(|claim| claim.ticket.needs.memory_mb > 0))
+        } else {
+            return None;
+        };
+        Some(format!("waits for {what} on {}, with {taken} held by {holders}", host.name()))
+    }
+
+    /// For a job that would fit: room is being kept for another.
+    fn turn(&self, spool: &Spool, job: &Waiting, host: &Host) -> Result<String> {
+        let fits = format!("fits on {}", host.name());
+        let able = spool.live_workers(host)?;
+        let is_candidate = |other: &Waiting| {
+            other.ticket.may_run_on(host) && able.iter().any(|(_, worker)| worker.limits.holds(&other.ticket.needs))
+        };
+        for bucket in spool.buckets(Area::New)?.into_iter().take_while(|bucket| *bucket <= job.bucket) {
+            let mut ahead = spool.waiting_in(bucket)?.into_iter().take_while(|other| other != job);
+            let is_bigger =
+                |other: &Waiting| other.ticket.needs != job.ticket.needs || other.ticket.terms != job.ticket.terms;
+            if let Some(first) = ahead.find(|other| is_candidate(other) && is_bigger(other)) {
+                let (id, needs) = (first.ticket.id, first.ticket.needs);
+                return Ok(format!(
+                    "{fits}, but room is being kept for job {id}, which is ahead of it and needs {needs}"
+                ));
+            }
+        }
+        for other in self.members.iter().filter(|other| other.member_uid() != spool.member_uid()) {
+            let buckets = other.buckets(Area::New)?;
+            let has_jobs =
+                buckets.into_iter().any(|bucket| other.waiting_in(bucket).is_ok_and(|jobs| !jobs.is_empty()));
+            if has_jobs && !other.live_workers(host)?.is_empty() {
+                let user = other.member_name().map_or_else(crate::os::user_name, Into::into);
+                return Ok(format!("{fits}, but by fair share it is the turn of {user}"));
+            }
+        }
+        Ok(format!("{fits}, and starts when a worker there next looks at the queue"))
+    }
+}
+
+fn condition(spool: &Spool, spec: &Spec) -> Result<Option<String>> {
+    let ids: Vec<JobId> = spec.after.iter().map(|on| on.id).collect();
+    let found = spool.locate(&ids)?;
+    let unfinished: Vec<JobId> = ids.into_iter().filter(|id| found.get(id).is_some_and(|e| !e.is_finished())).collect();
+    let is_failed = |id| matches!(found.get(id), Some(Entry::Finished(job)) if job.bucket.area == Area::Failed);
+    if let Some(on) = spec.after.iter().find(|on| on.needs_success && is_failed(&on.id)) {
+        return Ok(Some(format!("will fail when a worker looks at it, since job {} did not succeed", on.id)));
+    }
+    if !unfinished.is_empty() {
+        return Ok(Some(format!("waits for {} to end", jobs(&unfinished))));
+    }
+    let left = spec.begin.and_then(|begin| Some((begin, begin.duration_since(Timestamp::now()).try_into().ok()?)));
+    Ok(left.map(|(begin, left)| {
+        format!("waits until {}, in {}", crate::os::local_time(begin).strftime("%F %T"), brief_duration(left))
+    }))
+}
+
+fn without_worker(spool: &Spool, spec: &Spec, live_workers: usize) -> Result<String> {
+    if let Some(objection) = Offers::of_hosts(spool)?.objection_to(spec) {
+        return Ok(format!("cannot start: {objection}"));
+    }
+    let whose = spool.member_name().map(|name| format!(" of {name}")).unwrap_or_default();
+    let place =
+        spec.host.as_ref().map(|host| format!(" on {}", host.split('@').next().unwrap_or(host))).unwrap_or_default();
+    if live_workers == 0 {
+        return Ok(format!("waits because no worker{whose} is running{place}: 'btrun-worker --detach' starts one"));
+    }
+    let named: String = spec.named.iter().map(|(name, amount)| format!(", {name}={amount}")).collect();
+    Ok(format!("waits because no running worker{whose}{place} offers {}{named}", spec.needs))
+}
+
+fn jobs(ids: &[JobId]) -> String {
+    let named: Vec<String> = ids.iter().take(MAX_NAMED).map(JobId::to_string).collect();
+    let more = if ids.len() > MAX_NAMED { format!(" and {} more", ids.len() - MAX_NAMED) } else { String::new() };
+    format!("job{} {}{more}", if ids.len() == 1 { "" } else { "s" }, named.join(", "))
+}
