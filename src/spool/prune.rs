@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::conditions::End;
 use super::disk::Durability;
-use super::error::{At, Optional};
+
 use super::{Area, Entry, Finished, Result, Spool};
 use crate::job::JobId;
 
@@ -90,19 +90,18 @@ impl Spool {
     }
 
     fn expire_outcomes(&self) -> Result<()> {
-        let now = self.server_time();
-        let mut old = Vec::new();
+        let mut lists = Vec::new();
         for name in self.list_if_there(&self.pruned_dir())? {
-            let path = self.pruned_dir().join(&name);
-            let status = self.disk.status(&path).at("examine", &path).optional()?;
-            let age = status.and_then(|status| now.duration_since(status.modified).ok());
-            old.extend(age.is_some_and(|age| age > KEEP_OUTCOMES_FOR).then_some(name));
+            lists.extend(self.status(&self.pruned_dir().join(&name))?.map(|status| (status.modified, name)));
         }
-        if old.is_empty() {
+        // Ages count from the newest list, so that only the file server's clock is involved.
+        let Some((now, _)) = lists.iter().max().cloned() else { return Ok(()) };
+        lists.retain(|(written, _)| now.duration_since(*written).is_ok_and(|age| age > KEEP_OUTCOMES_FOR));
+        if lists.is_empty() {
             return Ok(());
         }
         let awaited = self.awaited()?;
-        for name in old {
+        for (_, name) in lists {
             self.keep_outcomes(self.outcomes_in(&name)?.into_iter().filter(|(id, _)| awaited.contains(id)))?;
             self.remove_tree(&self.pruned_dir().join(name))?;
         }
