@@ -4,17 +4,8 @@ mod common;
 
 use std::collections::HashSet;
 
-use common::{Lab, eventually, run_with_input, signal, until_exists};
+use common::{Lab, eventually, gated, run_with_input, signal, starts};
 use nix::sys::signal::Signal;
-
-/// A job that notes its start, and runs until the file `NAME.go` exists.
-fn gated(name: &str) -> String {
-    format!("echo {name} >> starts; {}", until_exists(&format!("{name}.go")))
-}
-
-fn starts(lab: &Lab) -> Vec<String> {
-    lab.read("starts").lines().map(String::from).collect()
-}
 
 /// Each job appends a line as it starts and another as it ends, so the file's order is the true one.
 #[test]

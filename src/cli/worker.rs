@@ -221,7 +221,9 @@ pub fn run(args: Args) -> Result<bool> {
     if let Some(manager) = args.install_service {
         return service::install(manager, &spool, args.restated()).map(|()| true);
     }
-    let about = format!("on {} with {}, for {}", spool.me().host.name(), settings.limits, spool.address().display());
+    let memory = if args.enforce_memory { "enforced" } else { "counted, not enforced" };
+    let (host, address) = (spool.me().host.name(), spool.address().display());
+    let about = format!("on {host} with {}, for {address}; memory is {memory}", settings.limits);
     if args.detach {
         let pid = detach::start(&spool, &settings)?;
         report(format_args!("worker {pid} runs in the background {about}"));

@@ -91,12 +91,18 @@ impl Spool {
 
     fn join(&self) -> Result<()> {
         self.ensure_dir(&self.root)?;
-        if !self.is_genuine()? {
-            return Err(SpoolError::Usurped { path: self.root.clone() });
-        }
+        self.require_genuine()?;
         if self.format()?.is_none() {
             fs::set_permissions(&self.root, Permissions::from_mode(READABLE_MODE)).at("protect", &self.root)?;
             self.create()?;
+        }
+        Ok(())
+    }
+
+    /// An error if another folder has taken the place of this member's.
+    pub fn require_genuine(&self) -> Result<()> {
+        if self.is_shared() && !self.is_genuine()? {
+            return Err(SpoolError::Usurped { path: self.root.clone() });
         }
         Ok(())
     }

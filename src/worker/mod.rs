@@ -217,6 +217,7 @@ impl Worker {
 
     /// One round of work, and how long to sleep after it; `None` to exit.
     fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
+        self.spool.require_genuine()?;
         // Trouble with one lost job must not keep the others from starting.
         let sweeps = Instant::now() >= self.next_sweep;
         let swept = if sweeps { self.sweep(tell) } else { Ok(()) };

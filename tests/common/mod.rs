@@ -265,3 +265,23 @@ impl Drop for Lab {
 pub fn until_exists(name: &str) -> String {
     format!("until [ -e {name} ]; do sleep 0.02; done")
 }
+
+/// A job that notes its start, and runs until the file `NAME.go` exists.
+pub fn gated(name: &str) -> String {
+    format!("echo {name} >> starts; {}", until_exists(&format!("{name}.go")))
+}
+
+pub fn starts(lab: &Lab) -> Vec<String> {
+    lab.read("starts").lines().map(String::from).collect()
+}
+
+/// A job that appends a line to `trace` as it starts and another as it ends.
+pub fn traced(amount: &str, seconds: f64) -> String {
+    format!("echo + {amount} >> trace; sleep {seconds}; echo - {amount} >> trace")
+}
+
+/// The most that such jobs had in use at once.
+pub fn peak(trace: &str) -> i64 {
+    let changes = trace.lines().map(|line| line.split(' ').take(2).collect::<String>().parse::<i64>().unwrap());
+    changes.scan(0, |sum, change| Some(*sum + change).inspect(|new| *sum = *new)).max().unwrap()
+}
