@@ -1,5 +1,7 @@
 //! Reading `/proc`, and settling a new process into the background.
 
+pub mod memory;
+
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -71,6 +73,19 @@ impl Stat {
             start: fields.get(19)?.parse().ok()?,
         })
     }
+}
+
+/// Empty if the process is gone.
+pub fn threads_of(pid: i32) -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// `None` if the process is gone, or the kernel keeps no such lists.
+pub fn children_of(pid: i32) -> Option<Vec<i32>> {
+    let list = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok();
+    let lists = threads_of(pid).filter_map(list).reduce(|all, list| all + " " + &list)?;
+    Some(lists.split_whitespace().filter_map(|child| child.parse().ok()).collect())
 }
 
 /// Whether the pid is another user's, and `/proc` is mounted so as not to show it.

@@ -9,12 +9,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::ending::ending;
+use super::limits::Limits;
 use super::outputs::Streams;
+use super::pin::Pin;
 use super::start::{start, start_rescue};
 use super::tenure::Tenure;
 use super::tree::Tree;
 use super::watch::{Interruption, Subject, watch};
-use super::{Assignment, Reply, Supervisor, hook};
+use super::{Assignment, Placement, Reply, Supervisor, hook};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason};
 use crate::os;
 use crate::spool::{Begin, Claim, Runnable};
@@ -32,7 +34,7 @@ pub fn run(supervisor: &Supervisor, assignment: Assignment) -> bool {
     let holder = Holder { supervisor, tenure: &tenure, id };
     match holder.begin() {
         Begin::Run(job) => {
-            let is_fit = holder.run(&job, assignment.placement.host_has_gpus);
+            let is_fit = holder.run(&job, &assignment.placement);
             // The worker may be gone. As a child of this process, the hook would count as part of the next job.
             let has_child =
                 job.stored.spec.has_hook && hook::start_due(&supervisor.spool).is_ok_and(|child| child.is_some());
@@ -90,7 +92,17 @@ impl Holder<'_> {
         self.persist(|| self.supervisor.spool.close(&self.tenure.claim(), outcome.clone())).is_some()
     }
 
-    fn run(&self, job: &Runnable, host_has_gpus: bool) -> bool {
+    fn limits(&self, job: &Runnable, placement: &Placement) -> Limits {
+        let pin = (!placement.cpus.is_empty()).then(|| Pin::to(&placement.cpus)).transpose().unwrap_or_else(|error| {
+            // Failing the job would fail the whole queue, one job after another.
+            let trouble = format!("job {} runs unpinned: cannot use CPUs {:?}: {error}", self.id, placement.cpus);
+            self.supervisor.say(&Reply::Trouble(trouble));
+            None
+        });
+        Limits::new(pin, Some(job.stored.spec.needs.memory_mb).filter(|mb| placement.enforce_memory && *mb > 0))
+    }
+
+    fn run(&self, job: &Runnable, placement: &Placement) -> bool {
         let spool = &self.supervisor.spool;
         let mut attempt = {
             let claim = self.tenure.claim();
@@ -109,9 +121,11 @@ impl Holder<'_> {
             Preparation::Gone => return false,
         };
         let script_path = spool.script_path(&self.tenure.claim());
-        let started = match start(job, &attempt, &script_path, logs, host_has_gpus) {
+        let limits = self.limits(job, placement);
+        let started = match start(job, &attempt, &script_path, logs, placement.host_has_gpus, &limits) {
             Ok(started) => started,
             Err(error) => {
+                drop(limits);
                 let outcome = Outcome::failed(Reason::Launch, format!("{error:#}"));
                 return self.finish(&attempt, &Ending::without_process(outcome, Timestamp::now()));
             }
@@ -126,11 +140,11 @@ impl Holder<'_> {
 
         let spec = &job.stored.spec;
         let time_limit = spec.time_limit_ms.map(Duration::from_millis);
-        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit });
+        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit }, limits);
         if ended.interruption != Some(Interruption::Superseded) && !ended.status.success() {
             let rescue = start_rescue(job, &attempt, &spool.script_path(&self.tenure.claim()), &started);
             if let Some(pid) = rescue {
-                watch(self.supervisor, self.tenure, pid, Subject::Rescue);
+                watch(self.supervisor, self.tenure, pid, Subject::Rescue, Limits::default());
             }
         }
         match ended.interruption {

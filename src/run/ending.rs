@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nix::libc;
 
+use super::limits::Excess;
 use super::outputs;
 use super::start::Started;
 use super::watch::{Ended, Interruption};
@@ -26,6 +27,7 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -
             let limit = brief_duration(Duration::from_millis(spec.time_limit_ms.unwrap_or_default()));
             Outcome::failed(Reason::Timeout, format!("it reached its time limit of {limit}"))
         }
+        Some(Interruption::OutOfMemory(excess)) => out_of_memory(excess, spec.needs.memory_mb),
         Some(_) => Outcome::Cancelled,
         None => judged(spec, ended.status, saved, error_log),
     };
@@ -38,6 +40,14 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -
         peak_memory_mb: Some(ended.usage.peak_memory_kib.div_ceil(1024)),
         output: task.and_then(|task| Some((&task.output.metadata().ok()?).into())),
     }
+}
+
+fn out_of_memory(excess: Excess, reserved_mb: u64) -> Outcome {
+    let what = match excess {
+        Excess::Measured { used_kib } => format!("its processes used {} MiB,", used_kib.div_ceil(1024)),
+        Excess::StoppedByKernel => "its cgroup needed".into(),
+    };
+    Outcome::failed(Reason::OutOfMemory, format!("{what} more than the {reserved_mb} MiB that it reserved: raise -m"))
 }
 
 /// The outcome of a job that ended by itself. `saved` says whether its outputs are on disk.

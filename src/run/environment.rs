@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use super::pin::{self, CPUS_VARIABLE, Pin};
 use super::tree::TOKEN_VARIABLE;
 use crate::job::{Attempt, Launch, StoredSpec, TaskInfo};
 
@@ -25,7 +26,7 @@ fn is_left_behind(name: &OsStr) -> bool {
     name.as_bytes().starts_with(b"SSH_")
         || OF_THE_HOST
             .iter()
-            .chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", "OLDPWD", TaskInfo::FOLDER_VARIABLE])
+            .chain(&["CUDA_VISIBLE_DEVICES", "BTRUN_ARRAY_INDEX", CPUS_VARIABLE, "OLDPWD", TaskInfo::FOLDER_VARIABLE])
             .any(|n| name == *n)
 }
 
@@ -40,17 +41,23 @@ pub fn for_attempt(
     launch: &Launch,
     attempt: &Attempt,
     host_has_gpus: bool,
+    pin: Option<Pin>,
     of_host: impl Fn(&str) -> Option<OsString>,
 ) -> BTreeMap<OsString, OsString> {
     let needs = stored.spec.needs;
     let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
 
     let mut variables: BTreeMap<OsString, OsString> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
-    variables.extend(inherited(launch, of_host));
+    variables
+        .extend(inherited(launch, of_host).into_iter().filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
+    if pin.is_some() {
+        variables.extend(pin::NO_BINDING.iter().map(|(name, value)| pair(name, value)));
+    }
     variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores)));
     variables.extend([pair("MEMORY", &needs.memory_mb), ("PWD".into(), stored.spec.workdir.as_os_str().into())]);
     variables.extend(launch.stated.iter().cloned());
     variables.extend(stored.spec.element.map(|element| pair("BTRUN_ARRAY_INDEX", &element.index)));
+    variables.extend(pin.map(|pin| pair(CPUS_VARIABLE, &pin.list())));
     if host_has_gpus {
         // In this order, CUDA numbers the devices as `nvidia-smi` does.
         variables.extend([pair("CUDA_VISIBLE_DEVICES", &attempt.gpu_ids), pair("CUDA_DEVICE_ORDER", &"PCI_BUS_ID")]);

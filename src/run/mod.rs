@@ -2,11 +2,15 @@
 //! records its end whether or not the worker still lives.
 
 mod attempt;
+mod cgroup;
 mod ending;
 mod environment;
 pub mod hook;
+mod limits;
 mod outputs;
+mod pin;
 mod protocol;
+mod sampler;
 mod start;
 mod tenure;
 pub mod tree;

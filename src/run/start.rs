@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::libc;
 use nix::sys::stat::{Mode, umask};
 
+use super::limits::Limits;
 use super::outputs::{Streams, keep_aside};
 use super::{environment, tree};
 use crate::job::{Attempt, Start, TaskInfo, script};
@@ -29,11 +30,13 @@ pub fn start(
     script_path: &Path,
     logs: [Option<File>; 2],
     host_has_gpus: bool,
+    limits: &Limits,
 ) -> Result<Started> {
     let spec = &job.stored.spec;
     ensure!(spec.workdir.is_dir(), "its folder {} does not exist on {}", spec.workdir.display(), attempt.host);
-    let variables =
-        environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, |name| std::env::var_os(name));
+    let variables = environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, limits.pin, |name| {
+        std::env::var_os(name)
+    });
     let (program, words) = command_line(job, script_path, &variables)?;
     if let Some(task) = &spec.task {
         keep_aside(&task.output)?;
@@ -47,7 +50,7 @@ pub fn start(
             command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&variables).current_dir(&*spec.workdir);
             command.stdin(Stdio::null()).stdout(streams.files[0].try_clone()?).stderr(streams.files[1].try_clone()?);
             // Its own group, so that `kill 0` in the job spares the supervisor.
-            tree::with_mark(attempt.token, || command.process_group(0).spawn())
+            tree::with_mark(attempt.token, || limits.spawn(command.process_group(0)))
         };
         let child = match spawn(&program, &words) {
             // A script without a `#!` line, which a shell would run.
@@ -68,7 +71,7 @@ pub fn start(
 pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, started: &Started) -> Option<i32> {
     let rescue = || {
         let variables =
-            environment::for_attempt(&job.stored, &job.launch, attempt, false, |name| std::env::var_os(name));
+            environment::for_attempt(&job.stored, &job.launch, attempt, false, None, |name| std::env::var_os(name));
         let (program, words) = command_line(job, script_path, &variables)?;
         let mut command = Command::new(program);
         command.args(&words[1..]).env_clear().envs(&variables).env(TaskInfo::RESCUE_VARIABLE, "1");

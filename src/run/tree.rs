@@ -12,8 +12,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::cgroup;
 use crate::job::Token;
-use crate::os::process::Stat;
+use crate::os::process::{Stat, children_of};
 
 pub const TOKEN_VARIABLE: &str = "BTRUN_ATTEMPT_TOKEN";
 /// A job may submit jobs and start a worker for them. These two, and all below them, are not its own.
@@ -51,19 +52,40 @@ fn is_marked(pid: i32, token: Token) -> bool {
     }
 }
 
+fn is_independent(stat: &Stat) -> bool {
+    [SUPERVISOR_NAME, DETACHED_WORKER_NAME].iter().any(|name| name.to_bytes() == stat.name)
+}
+
+/// The members below this process, at a cost that does not grow with the host's other processes.
+/// It can miss one while others exit, so it will do for measuring but not for killing.
+pub(super) fn glance() -> Vec<Stat> {
+    let Some(mut pending) = children_of(std::process::id() as i32) else {
+        return Tree::BelowThisProcess.members().unwrap_or_default();
+    };
+    let (mut members, mut seen) = (Vec::new(), HashSet::new());
+    while let Some(pid) = pending.pop() {
+        if let Ok(Some(stat)) = Stat::of(pid)
+            && !is_independent(&stat)
+            && seen.insert(pid)
+        {
+            pending.extend(children_of(pid).unwrap_or_default());
+            members.push(stat);
+        }
+    }
+    members
+}
+
 impl Tree {
     /// The processes that have not ended.
     pub fn members(self) -> io::Result<Vec<Stat>> {
         let me = std::process::id() as i32;
         let mut all = Stat::all()?;
         all.retain(|stat| stat.pid != me);
-        let independent =
-            |stat: &Stat| [SUPERVISOR_NAME, DETACHED_WORKER_NAME].iter().any(|n| n.to_bytes() == stat.name);
         let included = with_descendants(&all, |stat| match self {
             Self::BelowThisProcess => stat.parent == me,
             Self::MarkedWith(token) => is_marked(stat.pid, token),
         });
-        let nested = with_descendants(&all, |stat| independent(stat) && included.contains(&stat.pid));
+        let nested = with_descendants(&all, |stat| is_independent(stat) && included.contains(&stat.pid));
         all.retain(|stat| included.contains(&stat.pid) && !nested.contains(&stat.pid) && !stat.has_ended());
         Ok(all)
     }
@@ -96,7 +118,12 @@ impl Tree {
     /// Kills all members, and says whether there was none. It looks twice, because a process that
     /// forks and exits during one look hides its child from it.
     pub fn kill_until_gone(self) -> io::Result<bool> {
-        Ok(!self.signal(Signal::SIGKILL)? && !self.signal(Signal::SIGKILL)?)
+        let is_gone = !self.signal(Signal::SIGKILL)? && !self.signal(Signal::SIGKILL)?;
+        if is_gone {
+            // If the attempt's supervisor was killed, its cgroup has only now become removable.
+            cgroup::sweep();
+        }
+        Ok(is_gone)
     }
 }
 

@@ -10,6 +10,7 @@ use nix::libc;
 use nix::sys::signal::Signal;
 
 use super::Supervisor;
+use super::limits::{Excess, Limits};
 use super::tenure::Tenure;
 use super::tree::Tree;
 use crate::os;
@@ -41,6 +42,7 @@ pub enum Subject {
 pub enum Interruption {
     Cancelled,
     TimedOut,
+    OutOfMemory(Excess),
     Shutdown,
     /// The claim was taken away, so the attempt must deliver nothing.
     Superseded,
@@ -87,7 +89,7 @@ impl Escalation {
     }
 }
 
-pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subject) -> Ended {
+pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subject, mut limits: Limits) -> Ended {
     let (time_limit, can_be_cancelled) = match subject {
         Subject::Script { time_limit } => (time_limit, true),
         Subject::Rescue => (Some(RESCUE_LIMIT), false),
@@ -102,6 +104,11 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         if supervisor.terminated.load(Relaxed) {
             terminated_at.get_or_insert(now);
         }
+        if let Some(excess) = limits.excess() {
+            // Also if the script has exited with 0, having overlooked the death of a child.
+            interruption.get_or_insert(Interruption::OutOfMemory(excess));
+            escalation.schedule(now, Duration::ZERO);
+        }
         if tenure.is_lost() {
             interruption = Some(Interruption::Superseded);
             escalation.schedule(now, Duration::ZERO);
@@ -109,7 +116,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
             interruption = interruption.or(status.is_none().then_some(Interruption::Cancelled));
             escalation.schedule(now, grace);
         } else if status.is_none() && deadline.is_some_and(|deadline| now >= deadline) {
-            interruption = Some(Interruption::TimedOut);
+            interruption.get_or_insert(Interruption::TimedOut);
             escalation.schedule(now, TIME_LIMIT_GRACE);
         }
         if let Some(status) = status {
@@ -117,6 +124,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
             if !has_children || is_empty() && is_empty() {
                 let shutdown = || is_shutdown(supervisor, status, terminated_at).then_some(Interruption::Shutdown);
                 let has_children = has_children && reap(pid, &mut None, &mut usage);
+                usage.peak_memory_kib = usage.peak_memory_kib.max(limits.peak_kib());
                 return Ended { status, interruption: interruption.or_else(shutdown), usage, has_children };
             }
             if interruption.is_none() {
@@ -137,7 +145,8 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         escalation.act(now, frozen);
 
         let busy = escalation.term_at.is_some() || in_doubt != frozen;
-        let next_event = safe_until.into_iter().chain(deadline).filter_map(|at| at.checked_sub(now)).min();
+        let events = [safe_until, deadline, limits.tend(now, &supervisor.bell)];
+        let next_event = events.into_iter().flatten().filter_map(|at| at.checked_sub(now)).min();
         supervisor.bell.wait(if busy { Some(ENDING_POLL) } else { next_event }, &[]);
     }
 }
