@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use unicode_width::UnicodeWidthStr;
 
 use crate::backend::live_logs;
 use crate::job::{Attempt, Token};
@@ -12,6 +13,7 @@ use crate::spool::Job;
 
 /// An unfinished line is held back up to this length, so that no character is cut in two.
 const BUFFER_BYTES: usize = 64 << 10;
+const TAB_WIDTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -68,7 +70,50 @@ impl Follower {
     }
 }
 
-/// The file is opened anew each time: NFS shows another host's writes only then.
+/// The last `count` lines of the files, taken as one text, with tabs expanded and only the last state
+/// of a line that was rewritten after a carriage return. It reads at most `BUFFER_BYTES` of each file.
+pub fn tail(paths: &[PathBuf], count: usize) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for path in paths.iter().rev() {
+        let Some(mut file) = open(path)? else { continue };
+        let mut bytes = Vec::new();
+        let mut read = || {
+            let start = file.metadata()?.len().saturating_sub(BUFFER_BYTES as u64);
+            file.seek(SeekFrom::Start(start))?;
+            (&file).take(BUFFER_BYTES as u64).read_to_end(&mut bytes).map(|_| start)
+        };
+        let start = read().with_context(|| format!("cannot read {}", path.display()))?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The first line is cut, and is kept only if there is no other.
+        let whole = text.split_once('\n').filter(|(_, rest)| start > 0 && !rest.is_empty());
+        let missing = count - lines.len();
+        lines.extend(whole.map_or(&*text, |(_, rest)| rest).lines().rev().take(missing).map(as_seen));
+    }
+    lines.reverse();
+    Ok(lines)
+}
+
+fn as_seen(line: &str) -> String {
+    let (mut seen, mut width) = (String::new(), 0);
+    for piece in line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default().split_inclusive('\t') {
+        let text = piece.trim_end_matches('\t');
+        width += text.width();
+        let gap = if text.len() < piece.len() { TAB_WIDTH - width % TAB_WIDTH } else { 0 };
+        seen.extend(text.chars().chain(std::iter::repeat_n(' ', gap)));
+        width += gap;
+    }
+    seen
+}
+
+/// `None` unless it is a plain file. It is opened anew each time: NFS shows another host's writes only then.
+fn open(path: &Path) -> Result<Option<File>> {
+    let _ = path.parent().map(File::open);
+    match path.is_file().then(|| File::open(path)).transpose() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
+        file => file.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
 fn pump_file(
     path: &Path,
     offset: &mut u64,
@@ -76,14 +121,7 @@ fn pump_file(
     sink: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let failed = || format!("cannot read {}", path.display());
-    let _ = path.parent().map(File::open);
-    let mut file = match path.is_file().then(|| File::open(path)) {
-        None => return Ok(()),
-        Some(Err(error)) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
-            return Ok(());
-        }
-        Some(file) => file.with_context(failed)?,
-    };
+    let Some(mut file) = open(path)? else { return Ok(()) };
     let length = file.metadata().with_context(failed)?.len();
     if length < *offset {
         *offset = 0;
@@ -108,4 +146,19 @@ fn pump_file(
         *offset += usable as u64;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_is_the_end_as_a_terminal_would_show_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["long", "missing", "short"].map(|name| folder.path().join(name));
+        std::fs::write(&paths[0], "水".repeat(BUFFER_BYTES) + "\nend\n").unwrap();
+        std::fs::write(&paths[2], "水\tx\r\n10%\r20%\r").unwrap();
+        assert_eq!(tail(&paths, 9).unwrap(), ["end", "水      x", "20%"]);
+        assert_eq!(tail(&paths, 1).unwrap(), ["20%"]);
+    }
 }

@@ -12,6 +12,8 @@ mod prune;
 mod retry;
 mod select;
 mod show;
+mod stats;
+mod top;
 mod why;
 
 use anyhow::Result;
@@ -71,6 +73,10 @@ enum Command {
     Retry(retry::Args),
     /// Say what jobs are waiting for
     Why(Selection),
+    /// Watch the hosts, the queue and a job's output live, with keys to cancel, hold and reorder
+    Top,
+    /// Add up the finished jobs: core hours, waits, and requested against peak memory
+    Stats(stats::Args),
     /// Start no more jobs, also after a restart; running ones go on
     Drain(drain::Args),
     /// Undo a drain
@@ -97,6 +103,8 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Priority(args) => change::priority(&place.open_own()?, args),
         Command::Retry(args) => retry::run(&place.open_own()?, &args),
         Command::Why(selection) => why::run(&place.open_current()?, &selection).map(|()| true),
+        Command::Top => top::run(place).map(|()| true),
+        Command::Stats(args) => stats::run(&place.open_current()?, &args).map(|()| true),
         Command::Drain(args) => drain::drain(place, &args).map(|()| true),
         Command::Resume(hosts) => drain::resume(place, &hosts).map(|()| true),
         Command::Prune(args) => prune::run(&place.open_own()?, &args),
