@@ -37,6 +37,27 @@ fn define(lab: &Lab, name: &str, settings: &str) {
     lab.write(lab.home.join(format!(".bane/task/envs/{name}.conf")), conf);
 }
 
+#[test]
+fn a_flag_that_a_scheduler_cannot_honour_is_refused_by_name() {
+    let lab = plain_lab();
+    for (scheduler, flags, refusal) in [
+        ("slurm", "--retries 1", "--retries cannot be used with Slurm"),
+        ("slurm", "--priority 1", "--priority 1 cannot be used with Slurm"),
+        ("slurm", "--array 1-1001%2", "--array with %LIMIT cannot be used with Slurm"),
+        ("sge", "--on-finish true", "--on-finish cannot be used with Grid Engine"),
+        ("sge", "--priority -1024", "--priority -1024 cannot be used with Grid Engine"),
+        ("pbs", "--host node1", "--host cannot be used with PBS"),
+        ("pbs", "--hold --array 1-3%2", "--array with %LIMIT cannot be used with PBS"),
+        ("torque", "--resource g16", "--resource cannot be used with Torque"),
+        ("condor", "--array 1-3%2", "--array with %LIMIT cannot be used with HTCondor"),
+        ("condor", "--begin +1h --scheduler-option requirements=true", "--begin cannot be used with HTCondor"),
+    ] {
+        lab.write(config(&lab, "queues/default.yaml"), format!("scheduler: {scheduler}\nqueues:\n  normal: {{}}\n"));
+        lab.run(&format!("btrun-submit -q normal {flags} -- true")).exits(1).says(refusal);
+    }
+    assert!(!lab.has("called"));
+}
+
 mod pbs {
     use super::*;
 
@@ -44,7 +65,7 @@ mod pbs {
     fn cluster(flavour: &str) -> Lab {
         let lab = plain_lab();
         let (script, dir) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs/pbs/pbs.sh"), lab.dir.join("pbs"));
-        for name in ["qsub", "qstat", "qdel", "pbsnodes"] {
+        for name in ["qsub", "qstat", "qdel", "qhold", "qrls", "pbsnodes"] {
             let start = shlex::try_join([script, dir.to_str().unwrap(), name]).unwrap();
             lab.stand_in(name, &format!("exec {start} \"$@\""));
         }
@@ -117,6 +138,48 @@ mod pbs {
         assert_eq!(lab.job(&damaged)["reason"], "damaged");
         lab.ok(&format!("btrun-q cancel {homeless}"));
         await_forgotten(&lab);
+    }
+
+    #[test]
+    fn arrays_holds_and_dependencies_are_the_server_s_own() {
+        for flavour in ["pbs", "torque"] {
+            let lab = cluster(flavour);
+            if flavour == "torque" {
+                turn_on(&lab, "keeps");
+            }
+            let [good, bad] = ["true", "false"].map(|command| lab.submit("-B --hold --priority 5", command));
+            let child = lab.submit(&format!("-B --after {good} --after-any {bad}"), "echo child >>runs");
+            let orphan = lab.submit(&format!("-B --after {bad}"), "echo orphan >>runs");
+            let late = lab.submit("-B --begin +1h", "echo late >>runs");
+            assert!(lab.read("pbs/0.script").contains("#PBS -h\n#PBS -p 5\n"));
+            lab.ok(&format!("btrun-q hold {late}"));
+            let states = [&good, &child, &late].map(|id| lab.job(id));
+            assert_eq!(column(&states, "state"), ["held", "queued", "held"]);
+            lab.run(&format!("btrun-submit --after {good} -- true")).exits(1).says("a local job cannot use --after");
+            lab.run("btrun-q priority --all 1").exits(1).says("only at submit");
+            lab.ok("btrun-q release --all");
+            assert_eq!(lab.await_state(&orphan, "failed")["reason"], "dependency");
+            lab.await_state(&child, "done");
+
+            lab.run(&format!("btrun-submit -B --after {bad} -- true")).exits(1).says("did not succeed");
+            let ids = lab.submit(&format!("-B --array 10-30:10%2 --after {good}"), "echo $BTRUN_ARRAY_INDEX >>runs");
+            lab.ok(&format!("btrun-q wait {}", ids.replace('\n', " ")));
+            assert!(lab.read("pbs/5.script").contains(" 1-3%2\n"));
+            assert_eq!(sorted_runs(&lab), ["10", "20", "30", "child"]);
+            lab.ok(&format!("btrun-q cancel {late}"));
+        }
+    }
+
+    #[test]
+    fn a_parent_that_the_server_cannot_judge_is_refused() {
+        let lab = cluster("pbs");
+        lab.write("1.in", "");
+        let task = column(&lab.ok("btrun task -t t --hold --json").json(), "id").remove(0);
+        let local = lab.submit("--hold", "true");
+        for (parent, why) in [(&task, "judged by its output"), (&local, "is in the local queue")] {
+            lab.run(&format!("btrun-submit -B --after {parent} -- true")).exits(1).says(why);
+        }
+        lab.ok("btrun-q cancel --all");
     }
 
     #[test]

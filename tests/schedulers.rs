@@ -240,6 +240,61 @@ fn reports_outside_endings(kind: Kind) {
     [removed, killed].iter().for_each(|job| assert!(text(job, "message").contains("outside btrun"), "{job}"));
 }
 
+fn maps_controls(kind: Kind) {
+    let site = Site::new(kind);
+    let submit = |options: &str, script: &str| site.submit(&format!("-m 100 {options}"), script);
+    let refused = |options: &str| site.run(&format!("btrun-submit -b {} {options} -- true", kind.name())).exits(1);
+    let ask = |commands: [&str; 3], id: &str| {
+        site.ok(&format!("{} {}", commands[kind as usize], text(&site.job(id), "native_id"))).out
+    };
+    let note = "echo $BTRUN_ARRAY_INDEX >>runs";
+    let limit = if kind == Kind::Condor { "" } else { "%2" };
+    let array = submit(&format!("--hold --array 0,7,5000{limit}"), &format!("{note}; test $BTRUN_ARRAY_INDEX != 7"));
+    let array: Vec<&str> = array.lines().collect();
+    assert_eq!(column(&site.jobs(), "state"), ["held"; 3]);
+
+    let node = site.ok(["sinfo -h -p normal -o %N", "qconf -sel", "condor_status -af Machine"][kind as usize]).lines();
+    let licence = ["", "--resource h_stack=99000000", "--resource g16=2"][kind as usize];
+    let begin = jiff::Timestamp::now().as_second() + 3;
+    let timed = submit(&format!("--begin +3s --priority -5 --host {} {licence}", node[0]), "date +%s >began");
+    let late = submit("--begin +1h", "touch ran");
+    let shown = ask(["scontrol show job", "qstat -j", "condor_q -l"], &timed);
+    let expected = [["Nice=5", "ReqNodeList=node1"], ["-5\n", "h_stack=99000000"], ["JobPrio = -5", "\"g16:2\""]];
+    expected[kind as usize].iter().for_each(|part| assert!(shown.contains(part), "no {part} in {shown}"));
+    for (verb, state) in [("hold", "held"), ("hold", "held"), ("release", "queued"), ("release", "queued")] {
+        site.ok(&format!("btrun-q {verb} {late}"));
+        assert_eq!(site.job(&late)["state"], state);
+    }
+
+    let (mut done, mut orphans) = (vec![array[0].to_string(), array[2].into(), timed], Vec::new());
+    if kind == Kind::Condor {
+        refused(&format!("--after-any {late}")).says("--after-any cannot be used with HTCondor");
+    } else {
+        refused("--resource unheard=1").says(["license", "unheard"][kind as usize]);
+        done.push(submit(&format!("--after-any {}", array.join(",")), "test $(wc -l <runs) = 3"));
+        assert_eq!(site.job(&done[3])["state"], "queued");
+        let shown = site.ok(["scontrol show job", "qstat -j '*'"][kind as usize]).out;
+        assert!(shown.contains(["ArrayTaskThrottle=2", "maximum concurrency"][kind as usize]), "{shown}");
+    }
+    if kind == Kind::Slurm {
+        done.push(submit(&format!("--after {}", array[0]), "grep -x 0 runs"));
+        orphans.push(submit(&format!("--after {}", array[1]), "touch ran"));
+        orphans.push(submit(&format!("--after {}", orphans[0]), "touch ran"));
+        let dropped = submit("--hold --array 1-3", "true");
+        let dropped = dropped.lines().next().unwrap();
+        orphans.push(submit(&format!("--after {dropped}"), "touch ran"));
+        site.ok(&format!("btrun-q cancel {dropped}"));
+    } else {
+        refused(&format!("--after {late}")).says("--after cannot be used with");
+    }
+    site.ok(&format!("btrun-q release {}", array.join(" ")));
+    done.iter().for_each(|id| drop(site.await_state(id, "done")));
+    assert_eq!(site.await_state(array[1], "failed")["reason"], "exit");
+    orphans.iter().for_each(|id| assert_eq!(site.await_state(id, "failed")["reason"], "dependency"));
+    assert_eq!(site.ok("sort -n runs").out, "0\n7\n5000\n");
+    assert!(site.read("began").trim().parse::<i64>().unwrap() >= begin && !site.has("ran"));
+}
+
 const ODD_NAMES: [&str; 6] = [
     "two words",
     "it's \"quoted\"",
@@ -296,6 +351,12 @@ macro_rules! on_each_scheduler {
             #[ignore = "needs the scheduler rigs"]
             fn jobs_ended_outside_btrun_are_reported_as_such() {
                 reports_outside_endings($kind);
+            }
+
+            #[test]
+            #[ignore = "needs the scheduler rigs"]
+            fn arrays_holds_and_dependencies_are_the_scheduler_s_own() {
+                maps_controls($kind);
             }
 
             #[test]
@@ -431,7 +492,8 @@ fn over_ssh_no_result_is_lost_to_an_old_time_or_an_absent_folder() {
 #[ignore = "needs the scheduler rigs"]
 fn over_ssh_with_a_shared_file_system_jobs_run_in_place() {
     let site = remote_site("--shared-filesystem");
-    let id = site.submit("", "pwd -P >where");
+    let id = site.submit("--hold --begin +1s", "pwd -P >where");
+    site.ok(&format!("btrun-q release {id}"));
     site.ok(&format!("btrun-q wait {id}"));
     assert_eq!(Path::new(site.read("where").trim()), site.dir);
 }

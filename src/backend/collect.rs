@@ -11,9 +11,9 @@ use super::scheduler::Phase;
 use super::shell::Shell;
 use super::transfer;
 use super::wrapper::{Trace, live_logs};
-use crate::job::{Ending, Outcome, Reason};
+use crate::job::{Ending, JobId, Outcome, Reason};
 use crate::run::{judged, sync_file};
-use crate::spool::{Claim, Spool};
+use crate::spool::{Claim, End, Entry, Spool};
 
 pub enum Fate {
     /// The scheduler's last word; `Ended` also if it has forgotten the job.
@@ -25,6 +25,15 @@ pub enum Fate {
 pub fn collect(spool: &Spool, shell: &Shell, jobs: &[(Tracked, Fate, Trace)]) -> Result<()> {
     let (mut collected, mut result) = (Vec::new(), Ok(()));
     for (job, fate, trace) in jobs {
+        let blamed = match blame(spool, job, trace)? {
+            Blame::TooEarly => continue,
+            Blame::Nobody => None,
+            Blame::Parent(id) => Some(Fate::Known(Outcome::failed(
+                Reason::Dependency,
+                format!("job {id}, which it waited for, did not succeed"),
+            ))),
+        };
+        let fate = blamed.as_ref().unwrap_or(fate);
         let Some(claim) = spool.collect(&job.entry)? else { continue };
         match record(spool, shell, &claim, job, fate, trace) {
             Ok(is_recorded) => collected.extend(is_recorded.then_some((job.id(), &job.spec))),
@@ -37,6 +46,32 @@ pub fn collect(spool: &Spool, shell: &Shell, jobs: &[(Tracked, Fate, Trace)]) ->
     // Only now: until its result is on record, these files are the only trace of a job.
     transfer::clean(shell, &collected);
     result
+}
+
+enum Blame {
+    Nobody,
+    Parent(JobId),
+    /// Another process is collecting a parent.
+    TooEarly,
+}
+
+/// Schedulers remove a job whose parent has failed, and mostly do not say why.
+fn blame(spool: &Spool, job: &Tracked, trace: &Trace) -> Result<Blame> {
+    let needed: Vec<JobId> = job.needed().collect();
+    if needed.is_empty() || trace.started.is_some() {
+        return Ok(Blame::Nobody);
+    }
+    let (mut found, mut ended, mut blame) = (spool.locate(&needed)?, Vec::new(), Blame::Nobody);
+    for id in needed {
+        match found.remove(&id) {
+            Some(Entry::Sent(parent)) if spool.is_cancelled(&parent)? => return Ok(Blame::Parent(id)),
+            Some(Entry::Claimed(_)) => blame = Blame::TooEarly,
+            Some(Entry::Sent(_) | Entry::Waiting(_)) => {}
+            entry => ended.push((id, entry)),
+        }
+    }
+    let failed = spool.ends(ended)?.into_iter().find(|(_, end)| *end == End::Failed);
+    Ok(failed.map_or(blame, |(id, _)| Blame::Parent(id)))
 }
 
 fn record(spool: &Spool, shell: &Shell, claim: &Claim, job: &Tracked, fate: &Fate, trace: &Trace) -> Result<bool> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Controls;
 use super::scheduler::dialect;
 use crate::job::Scheduler;
 
@@ -62,6 +63,7 @@ pub struct Order {
     pub options: Vec<String>,
     pub requeue: bool,
     pub max_array_size: usize,
+    pub controls: Controls,
 }
 
 /// The names between `{{` and `}}`, each with the text before it, and then the rest of the line.
@@ -162,7 +164,7 @@ impl Order {
         let is_script = self.scheduler != Scheduler::Condor;
         let array = array_size
             .filter(|_| is_script)
-            .map(|size| format!("{}{}", dialect.prefix(), dialect.array_directive(size)));
+            .map(|size| format!("{}{}", dialect.prefix(), dialect.array_directive(size, self.controls.array_limit)));
         let (mut lines, mut used) = (Vec::new(), Vec::new());
         for line in self.header_lines.iter().flat_map(|entry| entry.lines()) {
             let (found, rest) = pieces(line)?;
@@ -193,6 +195,8 @@ impl Order {
         let added: Vec<String> = own
             .iter()
             .chain(&self.options)
+            // After the options, so that none of them can undo a flag.
+            .chain(&self.control_directives()?)
             .map(|option| format!("{}{option}", dialect.prefix()))
             .chain(array)
             .collect();

@@ -4,8 +4,10 @@
 //! file says how it ended, because schedulers forget. A query that fails is no news.
 
 mod collect;
+mod controls;
 pub mod discover;
 mod header;
+mod hold;
 mod refresh;
 mod scheduler;
 mod send;
@@ -16,6 +18,7 @@ mod wrapper;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+pub use controls::{Controls, Parent, refusal, title};
 pub use header::{Order, check_placeholders};
 pub use send::{Delivery, Outgoing};
 use shell::Shell;

@@ -15,7 +15,7 @@ use super::wrapper::Trace;
 use super::{Courier, transfer};
 use crate::job::{JobId, Outcome, Reason, Route, Spec};
 use crate::os::{Actor, Liveness};
-use crate::spool::{Entry, News, Purpose, Spool, Waiting};
+use crate::spool::{End, Entry, News, Purpose, Spool, Waiting};
 use crate::worker::recovery::recover_local;
 
 /// A job that is gone without a status file is looked for again after this, before it counts as lost.
@@ -36,6 +36,11 @@ pub(super) struct Tracked {
 impl Tracked {
     pub fn id(&self) -> JobId {
         self.entry.ticket.id
+    }
+
+    /// The jobs whose success it needs.
+    pub fn needed(&self) -> impl Iterator<Item = JobId> {
+        self.spec.after.iter().filter(|on| on.needs_success).map(|on| on.id)
     }
 }
 
@@ -103,7 +108,8 @@ impl Round<'_> {
         let traces = transfer::traces(self.shell, &jobs.iter().map(|job| (job.id(), &job.spec)).collect::<Vec<_>>())?;
 
         let (mut missing, mut over, mut to_cancel) = (Vec::new(), Vec::new(), Vec::new());
-        let mut unread = Ok(());
+        let (mut unread, mut doomed) = (Ok(()), Vec::new());
+        let failed = self.failed_parents(&jobs, &traces)?;
         for (mut job, trace) in jobs.into_iter().zip(traces) {
             let trace = match trace {
                 Ok(trace) => trace,
@@ -132,7 +138,8 @@ impl Round<'_> {
                 .copied()
                 .filter(|line| line.index == known.index || known.index.is_none() || speaks_for_task(line));
             let is_cancelled_outside = !job.is_cancelled && line.is_some_and(|line| line.phase == Phase::Cancelled);
-            let news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
+            let mut news = News { is_cancelled_outside, ..self.updated(&known, submission, line, &trace) };
+            news.is_held &= known.is_held || job.spec.after.is_empty() || !self.dialect.holds_dependants();
             if news != known {
                 self.spool.note_news(&job.entry, &news)?;
             }
@@ -140,6 +147,8 @@ impl Round<'_> {
             let is_overdue = Timestamp::now().duration_since(news.sent_at).unsigned_abs() > DOUBT_PATIENCE;
             let must_go = job.is_cancelled || line.is_some_and(|line| line.phase == Phase::Stuck);
             to_cancel.extend(news.native_id.clone().filter(|_| must_go && line.is_some()));
+            let is_doomed = line.is_some() && trace.started.is_none() && job.needed().any(|id| failed.contains(&id));
+            doomed.extend(news.native_id.clone().filter(|_| is_doomed));
             job.news = Some(news);
             match line.map(|line| line.phase) {
                 Some(Phase::Queued | Phase::Held | Phase::Running) => {}
@@ -157,17 +166,47 @@ impl Round<'_> {
                 phase => over.push((job, Fate::Phase(phase.unwrap_or(Phase::Ended)), trace)),
             }
         }
-        if !to_cancel.is_empty() {
+        // Dependants first: Slurm forgets a waiting element that is cancelled, and would let them start.
+        for ids in [doomed, to_cancel].iter().filter(|ids| !ids.is_empty()) {
             // A job that has ended meanwhile makes this fail, and the next query tells either way.
-            let ids: String = to_cancel.iter().map(|id| format!(" '{id}'")).collect();
+            let ids: String = ids.iter().map(|id| format!(" '{id}'")).collect();
             self.shell.ask(format!("printf '%s\\0'{ids} | xargs -0 {}", self.dialect.cancel()))?;
         }
+        // Why a dependant never started is known only once its parents are on record.
+        if !missing.is_empty() {
+            let dependants =
+                over.extract_if(.., |(job, _, trace)| trace.started.is_none() && job.needed().next().is_some());
+            missing.extend(dependants.map(|(job, ..)| job));
+        }
+        over.sort_by_key(|(job, ..)| job.submitted_at);
         let collected = collect(self.spool, self.shell, &over);
         if !missing.is_empty() {
             std::thread::sleep(SECOND_LOOK_AFTER);
             self.look(missing, true)?;
         }
         collected.and(unread)
+    }
+
+    /// The jobs that others still wait for and that cannot succeed. A scheduler may keep their dependants for ever.
+    fn failed_parents(&self, jobs: &[Tracked], traces: &[Result<Trace>]) -> Result<HashSet<JobId>> {
+        let known = || jobs.iter().zip(traces).filter_map(|(job, trace)| Some((job, trace.as_ref().ok()?)));
+        let mut needed: HashSet<JobId> =
+            known().filter(|(_, trace)| trace.started.is_none()).flat_map(|(job, _)| job.needed()).collect();
+        let mut failed = HashSet::new();
+        for (job, trace) in known() {
+            if needed.remove(&job.id()) && job.is_cancelled && trace.ended.is_none() {
+                failed.insert(job.id());
+            }
+        }
+        if !needed.is_empty() {
+            let mut found = self.spool.locate(&Vec::from_iter(needed.iter().copied()))?;
+            let located = needed.into_iter().map(|id| (id, found.remove(&id)));
+            let ends = self
+                .spool
+                .ends(located.filter(|(_, entry)| entry.as_ref().is_none_or(Entry::is_finished)).collect())?;
+            failed.extend(ends.into_iter().filter(|(_, end)| *end == End::Failed).map(|(id, _)| id));
+        }
+        Ok(failed)
     }
 
     fn query(&self, jobs: &[Tracked]) -> Result<Vec<Listed>> {

@@ -96,6 +96,8 @@ impl Sender<'_> {
         let mut results = Vec::new();
         let mut stop = transfer::stage(self.shell, jobs, launch).err().map(|error| format!("{error:#}"));
         let mut size = jobs[0].order.max_array_size.max(1);
+        // Each part would get the whole limit.
+        let may_split = jobs[0].order.controls.array_limit.is_none();
         let mut rest: VecDeque<&Outgoing> = jobs.iter().copied().collect();
         while stop.is_none() && !rest.is_empty() {
             let part = &rest.make_contiguous()[..size.min(jobs.len() - results.len())];
@@ -107,7 +109,9 @@ impl Sender<'_> {
                     results.extend(deliveries);
                     rest.drain(..taken);
                 }
-                Err(why) if taken > 1 && CAPS.iter().any(|sign| why.to_lowercase().contains(sign)) => size = taken / 2,
+                Err(why) if taken > 1 && may_split && CAPS.iter().any(|sign| why.to_lowercase().contains(sign)) => {
+                    size = taken / 2
+                }
                 Err(why) => stop = Some(why),
             }
         }
@@ -128,7 +132,7 @@ impl Sender<'_> {
             native_id: None,
             submission: None,
             native_state: None,
-            is_held: false,
+            is_held: order.controls.hold,
             is_cancelled_outside: false,
             remark: None,
             started: None,

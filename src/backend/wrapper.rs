@@ -42,7 +42,8 @@ pub fn live_logs(id: JobId, spec: &Spec) -> [PathBuf; 2] {
 fn exports(spec: &Spec) -> String {
     let threads: String = THREAD_COUNTS.iter().map(|name| format!(" {name}={}", spec.needs.cores)).collect();
     let binding: String = MPI_BINDING.iter().map(|name| format!(" {name}=${{{name}:-none}}")).collect();
-    format!("export CORES={} MEMORY={}\nexport{threads}{binding}\n", spec.needs.cores, spec.needs.memory_mb)
+    let index = spec.element.map(|element| format!(" BTRUN_ARRAY_INDEX={}", element.index)).unwrap_or_default();
+    format!("export CORES={} MEMORY={}{index}\nexport{threads}{binding}\n", spec.needs.cores, spec.needs.memory_mb)
 }
 
 pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
@@ -61,6 +62,8 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
         b" || exit 1; }",
     ]);
     line(&[br#"rm -f "$status"; echo "$1 $(date +%s) $(uname -n)" >"$claim""#]);
+    // The submitter may itself be an element of an array.
+    line(&[b"unset BTRUN_ARRAY_INDEX"]);
     line(&[b"cd ", &quote(&dir), b" || exit 97"]);
     line(&[format!("{}export BTRUN_JOB_ID={id} BTRUN_ATTEMPT=1 {}=$PWD", exports(spec), TaskInfo::FOLDER_VARIABLE)
         .as_bytes()]);
@@ -94,7 +97,8 @@ pub fn wrapper(id: JobId, job: &NewJob, launch: &Launch) -> Vec<u8> {
     line(&[b"sync -- ", &out, b" ", &err, b" ", &output.unwrap_or_default(), b" 2>/dev/null"]);
     line(&[br#"echo "$code $(date +%s) $termed" >"$status.part" && mv -f -- "$status.part" "$status""#]);
     // Grid Engine reruns a job that exits with 99, and parks one that exits with 100.
-    line(&[b"exit $((code == 99 || code == 100 ? 1 : code))"]);
+    // And a job that was ended must not pass for a success with those that wait for it.
+    line(&[b"exit $((code == 99 || code == 100 || termed && !code ? 1 : code))"]);
     text
 }
 

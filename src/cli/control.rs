@@ -1,5 +1,6 @@
 //! The flags that `btrun-submit` and `btrun task` share for when, where and how long a job runs.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -9,10 +10,12 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use super::place::SpoolArg;
 use super::queue::{require_own, resolve};
+use super::target::refresh;
+use crate::backend::{Controls, Courier, Parent};
 use crate::job::units::parse_duration;
 use crate::job::{Dependency, Launch, Spec, parse_moment, parse_named};
 use crate::os::Host;
-use crate::spool::Entry;
+use crate::spool::{Area, Entry, Job, Purpose, Spool};
 use crate::target::Demand;
 
 const MAX_PRIORITY: i32 = 1_000_000;
@@ -52,6 +55,12 @@ pub struct Control {
     on_finish: Option<OsString>,
     #[arg(skip)]
     dependencies: Vec<Dependency>,
+    /// Those among them that a scheduler has.
+    #[arg(skip)]
+    parents: Vec<Parent>,
+    /// The first that no scheduler can wait for: its flag, and why.
+    #[arg(skip)]
+    unmet: Option<(&'static str, String)>,
 }
 
 fn parse_time_limit(text: &str) -> Result<Duration, String> {
@@ -79,45 +88,80 @@ impl Control {
             host: self.host.or(weaker.host),
             resource: [weaker.resource, self.resource].concat(),
             on_finish: self.on_finish.or(weaker.on_finish),
-            dependencies: Vec::new(),
+            ..Self::default()
         }
     }
 
     /// Finds the jobs that `--after` and `--after-any` name.
     pub fn resolve(&mut self, place: &SpoolArg) -> Result<()> {
-        for (stated, needs_success) in [(&self.after, true), (&self.after_any, false)] {
+        for (stated, needs_success) in [(self.after.clone(), true), (self.after_any.clone(), false)] {
             let Some(first) = stated.first() else { continue };
             // A submit prints its ids on lines of their own, and they can be passed on as they are.
             let names: Vec<String> = stated.iter().flat_map(|ids| ids.split_whitespace()).map(Into::into).collect();
             ensure!(!names.is_empty(), "--after and --after-any need a job's id");
             let spool = place.open_existing()?.with_context(|| format!("there is no job {first}"))?;
-            for found in resolve(&spool.with_others()?, &names)? {
-                let parent = require_own(found)?;
-                // Workers do not ask schedulers, so its end could go unnoticed for ever.
-                ensure!(
-                    !matches!(parent, Entry::Sent(_)),
-                    "job {} is with a scheduler: use 'btrun-q wait' for it",
-                    parent.id()
-                );
-                self.dependencies.push(Dependency { id: parent.id(), needs_success });
+            let members = spool.with_others()?;
+            let find = || resolve(&members, &names)?.into_iter().map(require_own).collect::<Result<Vec<Entry>>>();
+            let mut parents = find()?;
+            // A scheduler cannot wait for a job that it has forgotten.
+            if parents.iter().any(|parent| matches!(parent, Entry::Sent(_))) {
+                refresh(&mut Courier::default(), &spool);
+                parents = find()?;
             }
+            parents.iter().try_for_each(|parent| self.depend_on(&spool, parent, needs_success))?;
         }
         Ok(())
     }
 
+    fn depend_on(&mut self, spool: &Spool, parent: &Entry, needs_success: bool) -> Result<()> {
+        let id = parent.id();
+        self.dependencies.push(Dependency { id, needs_success });
+        let why = match parent {
+            Entry::Sent(_) => {
+                let at_scheduler = |job: Job| {
+                    let (spec, news) = (job.spec()?, job.news.as_ref()?);
+                    let route = spec.route.as_ref()?;
+                    Some(Parent {
+                        id,
+                        needs_success,
+                        profile: route.profile.clone(),
+                        scheduler: route.scheduler,
+                        submission: news.submission.clone()?,
+                        native_id: news.native_id.clone()?,
+                        is_in_array: news.index.is_some(),
+                        is_judged: spec.task.is_some(),
+                    })
+                };
+                let found = spool.job(parent)?.and_then(at_scheduler);
+                self.parents
+                    .push(found.with_context(|| format!("job {id} is not confirmed by its scheduler: try again"))?);
+                return Ok(());
+            }
+            Entry::Finished(finished) if !needs_success || finished.bucket.area == Area::Done => return Ok(()),
+            Entry::Finished(_) => "did not succeed",
+            Entry::Claimed(claim) if claim.purpose == Purpose::Collect => "is being collected: try again",
+            Entry::Claimed(_) | Entry::Waiting(_) => "is in the local queue",
+        };
+        let flag = if needs_success { "--after" } else { "--after-any" };
+        self.unmet.get_or_insert((flag, format!("job {id} {why}")));
+        Ok(())
+    }
+
     pub fn demand(&self, demand: Demand) -> Demand {
-        let local_flags = [
-            (self.priority.unwrap_or(0) != 0, "--priority"),
-            (!self.dependencies.is_empty(), "--after"),
-            (self.hold, "--hold"),
-            (self.begin.is_some(), "--begin"),
-            (self.retries.unwrap_or(0) > 0, "--retries"),
-            (self.host.is_some(), "--host"),
-            (!self.resource.is_empty(), "--resource"),
-            (self.on_finish.is_some(), "--on-finish"),
-        ];
-        let local_only = local_flags.iter().find(|(is_given, _)| *is_given).map(|(_, flag)| *flag);
-        Demand { walltime: self.time, local_only: local_only.or(demand.local_only), ..demand }
+        let local_flags = [(self.retries.unwrap_or(0) > 0, "--retries"), (self.on_finish.is_some(), "--on-finish")];
+        let local_flag = local_flags.iter().find(|(is_given, _)| *is_given);
+        let local_only = local_flag.map(|(_, flag)| (*flag, "it works only in the local queue".into()));
+        let controls = Controls {
+            hold: self.hold,
+            begin: self.begin,
+            priority: self.priority.unwrap_or(0),
+            host: self.host.clone(),
+            // The last amount of a name counts, as it does locally.
+            named: self.resource.iter().cloned().collect::<BTreeMap<_, _>>().into_iter().collect(),
+            after: self.parents.clone(),
+            ..demand.controls
+        };
+        Demand { walltime: self.time, local_only: local_only.or(self.unmet.clone()), controls, ..demand }
     }
 
     pub fn apply(&self, spec: Spec) -> Spec {

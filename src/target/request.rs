@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::catalog::{Catalog, NodeSizes, Queue};
-use crate::backend::Order;
+use crate::backend::{Controls, Order, refusal};
 use crate::job::Gpus;
 use crate::job::units::{brief_duration, counted, parse_duration};
 
@@ -23,12 +23,28 @@ pub struct Demand {
     pub cores_per_node: Option<u32>,
     pub is_mpi: bool,
     pub walltime: Option<Duration>,
-    /// A flag that was given and that only the local queue honours.
-    pub local_only: Option<&'static str>,
+    /// A flag that was given and that no scheduler can honour, and why.
+    pub local_only: Option<(&'static str, String)>,
+    pub controls: Controls,
+    /// The number of jobs that `--array` makes.
+    pub array_size: usize,
     pub account: Option<String>,
     pub qos: Option<String>,
     pub options: Vec<String>,
     pub no_requeue: bool,
+}
+
+impl Demand {
+    /// Workers do not ask schedulers, so the end of a job there could go unnoticed for ever.
+    pub fn objection_to_local(&self) -> Option<String> {
+        let parent = self.controls.after.first()?;
+        Some(format!(
+            "job {} is with a scheduler, so a local job cannot use {}: add -P {}, or use 'btrun-q wait' for it",
+            parent.id,
+            parent.flag(),
+            parent.profile
+        ))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,8 +78,8 @@ pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str,
     if let Some(longest) = duration(&sizes.max_walltime).filter(|longest| walltime > Some(*longest)) {
         return Err(format!("its jobs may run for at most {}", brief_duration(longest)));
     }
-    if let Some(flag) = demand.local_only {
-        return Err(format!("{flag} works only in the local queue; pass the scheduler's own with --scheduler-option"));
+    if let Some((flag, why)) = &demand.local_only {
+        return Err(refusal(flag, catalog.scheduler, why));
     }
     check_gpus(demand, sizes)?;
 
@@ -90,7 +106,7 @@ pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str,
         shape(demand, sizes, cores, requested)
     })?;
 
-    let order = Order {
+    let mut order = Order {
         scheduler: catalog.scheduler,
         profile: profile.into(),
         queue_name: name.into(),
@@ -109,7 +125,9 @@ pub(super) fn fit(demand: &Demand, profile: &str, catalog: &Catalog, name: &str,
         options: [&queue.scheduler_options[..], &demand.options].concat(),
         requeue: !demand.no_requeue,
         max_array_size: sizes.max_array_size.unwrap_or(DEFAULT_ARRAY_SIZE),
+        controls: demand.controls.clone(),
     };
+    order.fit_arrays(demand.array_size)?;
     order.render("job", "/".as_ref(), None).map_err(|error| format!("{error:#}"))?;
     Ok(Fit { order, cores, memory_mb, warning })
 }

@@ -184,7 +184,7 @@ impl<'a> Targets<'a> {
             (_, Place::Local) if demand.gpu_type.is_some() && demand.gpus.devices() > 0 && self.has_queue() => {
                 Err("the type of its GPUs is not known".into())
             }
-            (_, Place::Local) => local.clone().map(|_| Choice::Local),
+            (_, Place::Local) => demand.objection_to_local().map_or(local.clone(), Err).map(|_| Choice::Local),
             (_, Place::Queue { profile, catalog, name, queue }) => {
                 fit(demand, &profile.name, catalog, name, queue).map(|fit| Choice::Queue(fit.into()))
             }

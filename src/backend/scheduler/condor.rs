@@ -36,7 +36,7 @@ impl Dialect for Condor {
     }
 
     /// Its `queue` statement makes the array.
-    fn array_directive(&self, _: usize) -> String {
+    fn array_directive(&self, _: usize, _: Option<u32>) -> String {
         String::new()
     }
 
@@ -94,6 +94,10 @@ impl Dialect for Condor {
 
     fn cancel(&self) -> &'static str {
         "condor_rm"
+    }
+
+    fn hold_command(&self, held: bool) -> &'static str {
+        if held { "condor_hold" } else { "condor_release" }
     }
 }
 

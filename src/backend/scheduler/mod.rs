@@ -49,7 +49,8 @@ pub trait Dialect {
     fn prefix(&self) -> &'static str;
     /// The directives for what the header leaves out. `lacks` says whether it has no such placeholder.
     fn directives(&self, order: &Order, lacks: &dyn Fn(&str) -> bool) -> Result<Vec<String>>;
-    fn array_directive(&self, size: usize) -> String;
+    /// `limit` of them run at once.
+    fn array_directive(&self, size: usize, limit: Option<u32>) -> String;
     /// A shell expression for the task's place in its array, from 0.
     fn array_place(&self) -> &'static str;
     /// The command that submits the script on its standard input.
@@ -62,6 +63,12 @@ pub trait Dialect {
     fn parse_query(&self, answer: &Answer) -> Result<Vec<Listed>>;
     /// Followed by native ids.
     fn cancel(&self) -> &'static str;
+    /// Holds or releases the job whose native id follows.
+    fn hold_command(&self, held: bool) -> &'static str;
+    /// Whether it lists a job that waits for another as held.
+    fn holds_dependants(&self) -> bool {
+        false
+    }
 }
 
 pub fn dialect(scheduler: Scheduler) -> &'static dyn Dialect {
@@ -72,6 +79,10 @@ pub fn dialect(scheduler: Scheduler) -> &'static dyn Dialect {
         Scheduler::Torque => &pbs::Pbs::Torque,
         Scheduler::Condor => &condor::Condor,
     }
+}
+
+fn percent(limit: Option<u32>) -> String {
+    limit.map(|limit| format!("%{limit}")).unwrap_or_default()
 }
 
 fn digits(text: &str) -> Option<String> {

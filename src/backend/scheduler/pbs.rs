@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::{Dialect, Environment, Listed, Phase, digits, unless_placed};
+use super::{Dialect, Environment, Listed, Phase, digits, percent, unless_placed};
 use crate::backend::Order;
 use crate::backend::shell::Answer;
 use crate::job::Reason;
@@ -40,8 +40,8 @@ impl Dialect for Pbs {
         Ok(directives.into_iter().flatten().collect())
     }
 
-    fn array_directive(&self, size: usize) -> String {
-        format!("{} 1-{size}", if *self == Self::Open { "-J" } else { "-t" })
+    fn array_directive(&self, size: usize, limit: Option<u32>) -> String {
+        format!("{} 1-{size}{}", if *self == Self::Open { "-J" } else { "-t" }, percent(limit))
     }
 
     fn array_place(&self) -> &'static str {
@@ -51,7 +51,11 @@ impl Dialect for Pbs {
     fn submit(&self, order: &Order, tag: &str, environment: Environment) -> String {
         let export = if environment == Environment::Inherited { " -V" } else { "" };
         let output = if order.has_option(&["-o"]) { "" } else { " -o /dev/null -e /dev/null" };
-        format!("qsub{export} -v {TAG_VARIABLE}={tag}{output}{}", if order.requeue { "" } else { " -r n" })
+        format!(
+            "qsub{export} -v {TAG_VARIABLE}={tag}{output}{}{}",
+            order.begin_option(),
+            if order.requeue { "" } else { " -r n" }
+        )
     }
 
     /// `7.server`, or `7[].server` for an array.
@@ -82,6 +86,14 @@ impl Dialect for Pbs {
 
     fn cancel(&self) -> &'static str {
         "qdel"
+    }
+
+    fn hold_command(&self, held: bool) -> &'static str {
+        if held { "qhold" } else { "qrls" }
+    }
+
+    fn holds_dependants(&self) -> bool {
+        true
     }
 }
 

@@ -52,8 +52,8 @@ impl Dialect for Sge {
         Ok(directives.into_iter().flatten().collect())
     }
 
-    fn array_directive(&self, size: usize) -> String {
-        format!("-t 1-{size}")
+    fn array_directive(&self, size: usize, limit: Option<u32>) -> String {
+        format!("-t 1-{size}{}", limit.map(|limit| format!(" -tc {limit}")).unwrap_or_default())
     }
 
     fn array_place(&self) -> &'static str {
@@ -64,7 +64,7 @@ impl Dialect for Sge {
         let output = if order.has_option(&["-o"]) { "" } else { " -o /dev/null -e /dev/null" };
         let export = if environment == Environment::Inherited { " -V" } else { "" };
         // Without -S, a queue may ignore the script's first line.
-        format!("qsub -terse -S /bin/bash -ac btrun={tag}{output}{export}")
+        format!("qsub -terse -S /bin/bash -ac btrun={tag}{output}{export}{}", order.begin_option())
     }
 
     fn submission_in(&self, line: &str) -> Option<String> {
@@ -118,6 +118,14 @@ impl Dialect for Sge {
 
     fn cancel(&self) -> &'static str {
         "qdel"
+    }
+
+    fn hold_command(&self, held: bool) -> &'static str {
+        if held { "qhold" } else { "qrls" }
+    }
+
+    fn holds_dependants(&self) -> bool {
+        true
     }
 }
 

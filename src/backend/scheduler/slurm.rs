@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Dialect, Environment, Listed, Phase, digits, unless_placed};
+use super::{Dialect, Environment, Listed, Phase, digits, percent, unless_placed};
 use crate::backend::Order;
 use crate::backend::shell::Answer;
 use crate::job::Reason;
@@ -27,8 +27,8 @@ impl Dialect for Slurm {
         Ok(directives.into_iter().flatten().collect())
     }
 
-    fn array_directive(&self, size: usize) -> String {
-        format!("--array=0-{}", size - 1)
+    fn array_directive(&self, size: usize, limit: Option<u32>) -> String {
+        format!("--array=0-{}{}", size - 1, percent(limit))
     }
 
     fn array_place(&self) -> &'static str {
@@ -44,10 +44,11 @@ impl Dialect for Slurm {
         ];
         let stated: String = stated.iter().filter(|(is_stated, _)| *is_stated).map(|(_, name)| *name).collect();
         let output = if order.has_option(&["-o", "--output"]) { "" } else { " --output=/dev/null" };
+        let begin = order.begin_option();
         let export = if environment == Environment::Clean { " --export=NONE" } else { "" };
         format!(
             "unset SBATCH_PARTITION SBATCH_JOB_NAME SBATCH_MEM_PER_NODE SBATCH_MEM_PER_CPU SBATCH_GRES SBATCH_ARRAY_INX SBATCH_WAIT{stated}\n\
-             sbatch --parsable --comment={tag}{output}{export}"
+             sbatch --parsable --comment={tag}{output}{export}{begin}"
         )
     }
 
@@ -99,6 +100,10 @@ impl Dialect for Slurm {
 
     fn cancel(&self) -> &'static str {
         "scancel"
+    }
+
+    fn hold_command(&self, held: bool) -> &'static str {
+        if held { "scontrol uhold" } else { "scontrol release" }
     }
 }
 

@@ -1,13 +1,19 @@
 //! `btrun-q hold`, `release` and `priority`.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use super::select::{Scope, Selection};
+use crate::backend::{Courier, title};
 use crate::cli::control::parse_priority;
 use crate::cli::output::{Output, despite_closed_pipe, report, usage};
 use crate::cli::waiting::Pace;
+use crate::job::JobId;
 use crate::spool::{Entry, Spool};
 
+/// How the obstacle starts for a job that no longer waits.
+const TOO_LATE: &str = "has already";
 /// A job that only passes through `cur/` is back within this many looks.
 const MAX_LOOKS: u32 = 50;
 
@@ -48,11 +54,13 @@ pub fn run(spool: &Spool, args: &Args, change: Change) -> Result<bool> {
     let entries = args.selection.own_entries(spool, Scope::Unfinished)?;
     anyhow::ensure!(!entries.is_empty() || args.selection.is_empty(), "no job matches: see 'btrun-q ls --all'");
     let (mut out, mut all_changed) = (Output::new(), true);
+    let sent: Vec<Entry> = entries.iter().filter(|entry| matches!(entry, Entry::Sent(_))).cloned().collect();
+    let mut at_schedulers = apply_to_sent(spool, &sent, change)?;
     for entry in entries {
-        let id = entry.id();
-        match apply(spool, entry, change)? {
+        let (id, is_sent) = (entry.id(), matches!(entry, Entry::Sent(_)));
+        match if is_sent { at_schedulers.remove(&id) } else { apply(spool, entry, change)? } {
             None => despite_closed_pipe(out.line(id))?,
-            Some(obstacle) if args.selection.names_jobs() => {
+            Some(obstacle) if args.selection.names_jobs() || !obstacle.starts_with(TOO_LATE) && is_sent => {
                 report(format_args!("job {id} {obstacle}"));
                 all_changed = false;
             }
@@ -60,6 +68,21 @@ pub fn run(spool: &Spool, args: &Args, change: Change) -> Result<bool> {
         }
     }
     despite_closed_pipe(out.flush()).map(|()| all_changed)
+}
+
+/// The obstacles of jobs that are with schedulers. All go together, to share one query and one connection.
+fn apply_to_sent(spool: &Spool, entries: &[Entry], change: Change) -> Result<HashMap<JobId, String>> {
+    let refuse = |entry: &Entry| {
+        let scheduler = spool.job(entry)?.and_then(|job| Some(title(job.spec()?.route.as_ref()?.scheduler)));
+        let scheduler = scheduler.unwrap_or("a scheduler");
+        Ok((entry.id(), format!("is with {scheduler}, where btrun sets a priority only at submit")))
+    };
+    match change {
+        Change::Held(held) if !entries.is_empty() => {
+            Courier::default().set_held(spool, &entries.iter().map(Entry::id).collect::<Vec<_>>(), held)
+        }
+        _ => entries.iter().map(refuse).collect(),
+    }
 }
 
 /// What stands in the way, if anything, as the rest of a sentence that starts with the job.
@@ -77,8 +100,8 @@ pub fn apply(spool: &Spool, entry: Entry, change: Change) -> Result<Option<Strin
                 return Ok(Some("has already started".into()));
             }
             (Some(Entry::Claimed(_)), _) => false,
-            (Some(Entry::Sent(_)), _) => {
-                return Ok(Some("is with a scheduler: use that scheduler's own command".into()));
+            (Some(sent @ Entry::Sent(_)), _) => {
+                return Ok(apply_to_sent(spool, std::slice::from_ref(sent), change)?.remove(&id));
             }
             (Some(Entry::Finished(_)) | None, _) => return Ok(Some("has already ended".into())),
         };

@@ -19,6 +19,11 @@ impl Array {
         self.ranges.iter().map(|[first, last, step]| ((last - first) / step) as usize + 1).sum()
     }
 
+    /// The limit, unless all elements are within it.
+    pub fn binding_limit(&self) -> Option<u32> {
+        self.limit.filter(|limit| (*limit as usize) < self.len())
+    }
+
     pub fn elements(&self) -> impl Iterator<Item = Element> {
         let indices = self.ranges.iter().flat_map(|[first, last, step]| (*first..=*last).step_by(*step as usize));
         indices.map(|index| Element { index, limit: self.limit })

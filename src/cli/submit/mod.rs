@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use array::Array;
 use options::JobOptions;
 use source::Source;
 
@@ -19,7 +20,7 @@ use super::place::SpoolArg;
 use super::target::{Router, TargetArgs};
 use super::waiting::wait_for;
 use super::worker::{RunnerArgs, require_local_execution};
-use crate::backend::{Courier, standalone_script};
+use crate::backend::{Controls, Courier, standalone_script};
 use crate::job::{JobId, Launch, NewJob, Resources, Spec, TextPath, printable};
 use crate::os::{self, Actor};
 use crate::spool::{Admission, Batch, Spool};
@@ -96,6 +97,9 @@ pub fn run(args: Args) -> Result<bool> {
             return if args.wait { wait_for(&spool, ids, |_| Ok(())) } else { Ok(true) };
         }
     }
+    if let Some(objection) = options.control.demand(Demand::default()).objection_to_local() {
+        bail!(objection);
+    }
     // An earlier job may build the program.
     if !args.no_fit_check && spec.after.is_empty() {
         check_program(&source, &spec, &launch)?;
@@ -164,7 +168,11 @@ fn choose(args: &Args, options: &JobOptions, spec: &Spec, config: &Config, couri
         memory_mb: Some(spec.needs.memory_mb),
         gpus: spec.needs.gpus,
         no_requeue: !spec.requeue,
-        local_only: options.array.as_ref().map(|_| "--array"),
+        controls: Controls {
+            array_limit: options.array.as_ref().and_then(Array::binding_limit),
+            ..Controls::default()
+        },
+        array_size: options.array.as_ref().map_or(0, Array::len),
         ..Demand::default()
     }));
     let targets = args.target.targets(config, courier)?;

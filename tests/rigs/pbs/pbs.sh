@@ -1,15 +1,17 @@
 #!/bin/bash
-# A stand-in for PBS, which no distribution packages: pbs.sh DIR qsub|qstat|qdel|pbsnodes [ARG]...
+# A stand-in for PBS, which no distribution packages: pbs.sh DIR qsub|qstat|qdel|qhold|qrls|pbsnodes [ARG]...
 #
 # It really runs the jobs, and forgets each when it ends, as a server without job history does.
 # Ids, messages, exit codes and "qstat -f" follow a recording of OpenPBS 23.06. The Torque mode,
-# the refusal at the cap and the plain forms of "qstat -Qf" and "pbsnodes -a" were not recorded.
+# the refusal at the cap and the plain forms of "qstat -Qf" and "pbsnodes -a" were not recorded,
+# nor were holds, start times and dependencies. An array's limit and a priority are only accepted.
 #
 # Files in DIR are switches:
 #   torque   be Torque
 #   down     the server refuses connections
 #   hang     qsub accepts the job, and never answers
 #   cap      holds the most jobs that may be unfinished
+#   keeps    a job whose parent failed stays held
 #   stopped  no job starts
 # DIR/accepted gets a line for each job id that qsub gave out, and DIR/asked one for each command.
 set -euo pipefail
@@ -43,7 +45,7 @@ matching() {
 
 read_options() {
     local option OPTIND=1
-    while getopts :N:q:l:v:o:e:r:j:A:S:W:J:t:V option; do
+    while getopts :N:q:l:v:o:e:r:j:A:S:W:J:t:a:p:hV option; do
         case $option in
         N) name=$OPTARG ;;
         q) queue=$OPTARG ;;
@@ -53,7 +55,10 @@ read_options() {
         e) err=$OPTARG ;;
         A) account=$OPTARG ;;
         V) passes_environment=1 ;;
-        r | j | S | W) ;;
+        h) held=1 ;;
+        a) begin=$(date -d "${OPTARG:0:8} ${OPTARG:8:2}:${OPTARG:10:2}:${OPTARG:13}" +%s) ;;
+        W) [[ $OPTARG != depend=* ]] || depend=${OPTARG#depend=} ;;
+        r | j | S | p) ;;
         "$array_option") range=$OPTARG ;;
         *) refuse 2 "invalid option" ;;
         esac
@@ -61,9 +66,28 @@ read_options() {
     ((OPTIND > $#)) || refuse 2 "this stand-in takes scripts only on standard input"
 }
 
+# The server deletes a job whose afterok can no longer be met, unless it is to keep it.
+await_parents() {
+    local clause parent ids
+    for clause in ${depend//,/ }; do
+        ids=${clause#*:}
+        for parent in ${ids//:/ }; do
+            while [[ -d $DIR/jobs/${parent%%.*} && -d $DIR/jobs/$1 ]]; do sleep 0.05; done
+            if [[ $clause == afterok:* ]] && ! is "${parent%%.*}.ok"; then
+                while is keeps && is "jobs/$1"; do sleep 0.05; done
+                rm -rf "$DIR/jobs/$1"
+            fi
+        done
+    done
+    rm -f "$DIR/jobs/$1/depends"
+}
+
 run_job() {
     local job=$1 index=$2 settings
-    while is stopped && [[ -d $DIR/jobs/$job ]]; do sleep 0.05; done
+    await_parents "$job"
+    while { is stopped || is "jobs/$job/held" || ((EPOCHSECONDS < begin)); } && [[ -d $DIR/jobs/$job ]]; do
+        sleep 0.05
+    done
     IFS=, read -ra settings <<<"$variables"
     settings+=("PBS_JOBID=$job.pbshost" "PBS_JOBNAME=$name" ${index:+"$index_variable=$index"})
     [[ $passes_environment ]] || settings=(-i "HOME=$HOME" PATH=/usr/bin:/bin "${settings[@]}")
@@ -76,7 +100,7 @@ run_job() {
     set +m
     echo $! >"$DIR/jobs/$job/pid"
     flock -u 9
-    wait $! || true
+    if wait $!; then touch "$DIR/$job.ok"; fi
     kill -KILL -- -$! || true
     flock 9
     rm -r "$DIR/jobs/$job"
@@ -85,6 +109,7 @@ run_job() {
 qsub() {
     local name=STDIN queue=workq resources='' variables='' account='' range='' passes_environment=''
     local out=/dev/null err=/dev/null array_option=J index_variable=PBS_ARRAY_INDEX
+    local held='' begin=0 depend=''
     local script line words indices=('') id index job unfinished
     if is torque; then array_option=t index_variable=PBS_ARRAYID; fi
     script=$(cat)
@@ -132,6 +157,8 @@ qsub() {
     for index in "${indices[@]}"; do
         job=$id${index:+[$index]}
         mkdir "$DIR/jobs/$job"
+        [[ -z $held ]] || touch "$DIR/jobs/$job/held"
+        [[ -z $depend ]] || touch "$DIR/jobs/$job/depends"
         set -m # out of reach of whoever ends this qsub
         (set +m && run_job "$job" "$index") </dev/null >/dev/null 2>&1 3>&- 9>&- &
         set +m
@@ -158,7 +185,13 @@ list_jobs() {
             if ! is torque; then describe "${parent}[]" B; elif [[ -z $expands ]]; then describe "${parent}[]" R; fi
         fi
         [[ $job != *']' || $expands ]] || continue
-        if [[ -e $DIR/jobs/$job/pid ]]; then describe "$job" R; else describe "$job" Q; fi
+        if is "jobs/$job/pid"; then
+            describe "$job" R
+        elif is "jobs/$job/held" || is "jobs/$job/depends"; then
+            describe "$job" H
+        else
+            describe "$job" Q
+        fi
     done
 }
 
@@ -217,6 +250,14 @@ qdel() {
     return $status
 }
 
+set_held() {
+    local job=${1%%.*}
+    connect 255
+    is "jobs/$job" || refuse 153 "Unknown Job Id $1"
+    [[ $job != *']' ]] || refuse 1 "Request invalid for state of job $1"
+    if [[ $COMMAND == qhold ]]; then touch "$DIR/jobs/$job/held"; else rm -f "$DIR/jobs/$job/held"; fi
+}
+
 pbsnodes() {
     [[ $* == -a ]] || refuse 2 "this stand-in takes only -a"
     connect 1
@@ -234,6 +275,7 @@ case $COMMAND in
 qsub) qsub "$@" ;;
 qstat) qstat "$@" ;;
 qdel) qdel "$@" ;;
+qhold | qrls) set_held "$@" ;;
 pbsnodes) pbsnodes "$@" ;;
 *) refuse 2 "no such command" ;;
 esac

@@ -1,0 +1,64 @@
+//! Holding and releasing jobs that wait at a scheduler.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::Courier;
+use super::controls::title;
+use super::scheduler::dialect;
+use crate::job::{JobId, Scheduler, Ssh};
+use crate::spool::{Entry, News, Spool, Waiting};
+
+/// A job, what is known of it, and the command that changes it.
+type Request = (Waiting, News, String);
+
+impl Courier {
+    /// For each job that is not now as asked, why, as the rest of a sentence that starts with the job.
+    pub fn set_held(&mut self, spool: &Spool, ids: &[JobId], held: bool) -> Result<HashMap<JobId, String>> {
+        // Some schedulers stop a running job to hold it, so stale news will not do.
+        let warnings = self.refresh(spool)?;
+        let (mut found, mut obstacles) = (spool.locate(ids)?, HashMap::new());
+        let mut groups: HashMap<(Scheduler, Option<Ssh>), Vec<Request>> = HashMap::new();
+        for id in ids {
+            let job = found.remove(id).map(|entry| spool.job(&entry)).transpose()?.flatten();
+            let route = job.as_ref().and_then(|job| job.spec()?.route.clone());
+            let obstacle = match (job.map(|job| (job.entry, job.news)), route) {
+                (Some((Entry::Sent(entry), news)), Some(route)) => match news {
+                    Some(News { started: Some(_), .. }) => "has already started".into(),
+                    Some(ref news @ News { native_id: Some(ref native_id), .. }) => {
+                        let dialect = dialect(route.scheduler);
+                        // HTCondor takes it for an error if nothing changes.
+                        if route.scheduler != Scheduler::Condor || news.is_held != held || !warnings.is_empty() {
+                            let command = format!("{} '{native_id}'", dialect.hold_command(held));
+                            let group = groups.entry((route.scheduler, route.ssh)).or_default();
+                            group.push((entry, news.clone(), command));
+                        }
+                        continue;
+                    }
+                    _ => format!("is not yet confirmed by {}: try again", title(route.scheduler)),
+                },
+                _ => "has already ended".into(),
+            };
+            obstacles.insert(*id, obstacle);
+        }
+        for ((scheduler, ssh), requests) in groups {
+            let pieces: Vec<&[u8]> = requests.iter().map(|(.., command)| command.as_bytes()).collect();
+            // A scheduler that is down would take its time over each job.
+            let health = if warnings.is_empty() { Ok(()) } else { self.check_health(scheduler, ssh.as_ref()) };
+            let answers = health.and_then(|()| self.shell(ssh.as_ref()).ask_all(&pieces));
+            for (place, (entry, news, _)) in requests.iter().enumerate() {
+                let complaint = match answers.as_ref().map(|answers| &answers[place]) {
+                    Ok(answer) if answer.code == 0 => {
+                        spool.note_news(entry, &News { is_held: held, ..news.clone() })?;
+                        continue;
+                    }
+                    Ok(answer) => answer.complaint(),
+                    Err(error) => format!("{error:#}"),
+                };
+                obstacles.insert(entry.ticket.id, format!("was not changed by {}: {complaint}", title(scheduler)));
+            }
+        }
+        Ok(obstacles)
+    }
+}
