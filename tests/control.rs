@@ -157,9 +157,10 @@ fn retrying_a_parent_revives_its_dependants() {
     lab.submit(&format!("--after-any {parent} --begin +1d"), "true");
     let child = lab.submit(&format!("--after {parent}"), "echo child >> starts");
     let grandchild = lab.submit(&format!("--after {child}"), "echo grandchild >> starts");
-    lab.await_state(&grandchild, "failed");
-    assert_eq!(lab.ok(&format!("btrun-q retry {parent}")).lines(), [&*parent, &child, &grandchild]);
-    lab.ok(&format!("btrun-q wait {grandchild}"));
+    let last = lab.submit(&format!("--after {parent},{grandchild}"), "true");
+    lab.run(&format!("btrun-q wait {grandchild} {last}")).exits(1);
+    assert_eq!(lab.ok(&format!("btrun-q retry {parent}")).lines(), [&*parent, &child, &grandchild, &last]);
+    lab.ok(&format!("btrun-q wait {last}"));
     assert_eq!(starts(&lab), ["parent", "parent", "parent", "parent", "child", "grandchild"]);
     lab.run(&format!("btrun-q retry {parent}")).exits(1).says("is done");
 }
@@ -168,13 +169,13 @@ fn retrying_a_parent_revives_its_dependants() {
 fn a_cancelled_job_can_be_retried_by_name() {
     let lab = Lab::new();
     let _worker = lab.worker("btrun-worker");
-    let id = lab.submit("", &gated("a"));
+    let id = lab.submit("--retries 1", &format!("{}; [ $BTRUN_ATTEMPT = 3 ]", gated("a")));
     lab.await_file("starts");
     lab.ok(&format!("btrun-q cancel {id}"));
     lab.ok("btrun-q retry --all").says("no failed job");
     lab.write("a.go", "");
     lab.ok(&format!("btrun-q retry {id}"));
-    assert_eq!(lab.await_state(&id, "done")["attempts"], 2);
+    assert_eq!(lab.await_state(&id, "done")["attempts"], 3);
 }
 
 #[test]
@@ -314,4 +315,12 @@ fn why_names_what_each_job_waits_for() {
     why(&lab.submit("", &traced("1", 0.0)), &format!("room is being kept for job {wide}"));
     lab.ok("btrun-q drain lab1");
     why(&wide, "lab1 is drained");
+}
+
+#[test]
+fn a_slow_hook_holds_up_no_other() {
+    let lab = Lab::new();
+    lab.submit(&format!("--array 1-3 --on-finish 'echo hook >> starts; {}'", until_exists("go")), "true");
+    lab.ok("btrun-q cancel --all");
+    eventually("all hooks run", || starts(&lab).len() == 3);
 }

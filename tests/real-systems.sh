@@ -10,6 +10,8 @@ cd "$(dirname "$0")/.."
 in_both_sets() {
     cargo test --locked --test chemistry -- --ignored
     cargo test --locked --test faults -- --ignored --skip a_long_kill_storm
+    cargo test --locked --test limits --test shared --test views -- --ignored
+
 }
 
 # The tests take turns on one rig anyway, and this way their timelines stay apart.
@@ -27,7 +29,7 @@ case ${1:-} in
 install)
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
-        xtb mopac nwchem iproute2 e2fsprogs binutils strace
+        xtb mopac nwchem iproute2 e2fsprogs binutils strace openmpi-bin tmux
     tests/rigs/vmrig.sh install
     for rig in slurm sge condor sshd; do "tests/rigs/$rig.sh" install; done
     ;;
@@ -42,6 +44,7 @@ full)
     on_schedulers a_thousand_inputs
     on_machines
     cargo test --locked --test faults a_long_kill_storm -- --ignored --nocapture
+    cargo test --locked --release --test wishes -- --ignored --nocapture --test-threads 1
     cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
     ;;
 *)

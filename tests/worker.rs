@@ -4,7 +4,7 @@ mod common;
 
 use std::collections::HashSet;
 
-use common::{Lab, eventually, gated, run_with_input, signal, starts};
+use common::{Lab, eventually, gated, run_with_input, signal, starts, until_exists};
 use nix::sys::signal::Signal;
 
 /// Each job appends a line as it starts and another as it ends, so the file's order is the true one.

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use super::output::report;
 use crate::os::{self, Actor};
 use crate::spool::Spool;
+use crate::worker::fit::Offers;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct SpoolArg {
@@ -51,6 +53,12 @@ impl SpoolArg {
     /// For dry runs, which make nothing.
     pub fn open_existing(&self) -> Result<Option<Spool>> {
         Ok(Spool::open_existing(&self.path()?, Actor::current()?)?)
+    }
+
+    pub fn mention_if_no_worker(&self, spool: &Spool) {
+        if Offers::of_workers(spool).is_ok_and(|offers| offers.is_empty()) {
+            report(format_args!("no worker is running: start one with 'btrun-worker --detach{}'", self.as_flag()));
+        }
     }
 
     /// What to add to a suggested command so that it finds this spool.

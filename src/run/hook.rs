@@ -23,6 +23,7 @@ use crate::spool::{Job, Spool};
 /// As a program's first argument, it makes the process run the hooks that are due.
 pub const HOOKS_FLAG: &str = "--internal-hooks";
 pub const LOG_FILE: &str = "on-finish.log";
+const MAX_AT_ONCE: usize = 8;
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// Starts a process for the hooks that are due, if there are any.
@@ -40,9 +41,15 @@ pub fn serve(spool_root: &Path) -> Result<()> {
     let spool = Spool::open(spool_root, Actor::current()?)?.anchored()?;
     let bell = Bell::new()?;
     bell.catch(&[Signal::SIGCHLD])?;
+    let mut helpers: Vec<Child> = Vec::new();
     while let due @ [_, ..] = &spool.due_hooks()?[..] {
         for (hook, job) in due {
             let Some(mine) = spool.take_hook(hook)? else { continue };
+            // A slow command must not hold up the others.
+            if due.len() > 1 && spool.hooks_running_here()? < MAX_AT_ONCE {
+                helpers.extend(start_due(&spool).ok().flatten());
+            }
+            helpers.retain_mut(|helper| matches!(helper.try_wait(), Ok(None)));
             if let Err(error) = run(&spool, job, &bell) {
                 let note = format!("btrun: the --on-finish command of job {} failed: {error:#}", hook.id);
                 let _ = open_log(job).and_then(|mut log| writeln!(log, "{}", printable(&note)));
@@ -58,7 +65,8 @@ fn open_log(job: &Job) -> std::io::Result<std::fs::File> {
 }
 
 fn run(spool: &Spool, job: &Job, bell: &Bell) -> Result<()> {
-    let launch = spool.launch_of(job)?;
+    // Both at once, before the job can be retried and move.
+    let (launch, log) = (spool.launch_of(job)?, open_log(job)?);
     let (spec, text) = job.spec().zip(launch.on_finish.as_ref()).context("its files are damaged")?;
     let mut variables = environment::inherited(&launch, |name| std::env::var_os(name));
     variables.extend(launch.stated.iter().cloned());
@@ -69,7 +77,6 @@ fn run(spool: &Spool, job: &Job, bell: &Bell) -> Result<()> {
     variables.insert("BTRUN_ON_FINISH".into(), text.clone());
     let mut command = Command::new(shell);
     command.args(["-c", "eval \"$BTRUN_ON_FINISH\""]).env_clear().envs(variables).current_dir(&*spec.workdir);
-    let log = open_log(job)?;
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
     umask(Mode::from_bits_truncate(launch.umask));
     let spawned = command.spawn();

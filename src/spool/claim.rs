@@ -212,11 +212,12 @@ impl Spool {
             loaded => loaded.ok().map(|stored| stored.spec),
         };
         // Decided here, so that a recovery which adopts the failure retries the job too.
-        // Attempts count on after `btrun-q retry`, which gives the job all its retries again.
-        let tries = spec.as_ref().map_or(1, |spec| spec.retries + 1);
-        let retried = attempt.filter(|attempt| !attempt.number.is_multiple_of(tries));
-        if let Some(attempt) = retried.filter(|_| ending.outcome.is_worth_a_retry()) {
-            return self.requeue(claim, attempt.number);
+        let retries = spec.as_ref().map_or(0, |spec| spec.retries);
+        if let Some(attempt) = attempt.filter(|_| retries > 0 && ending.outcome.is_worth_a_retry()) {
+            let earlier = self.attempts_before_reopening(&dir)?;
+            if (1..=retries).contains(&attempt.number.saturating_sub(earlier)) {
+                return self.requeue(claim, attempt.number);
+            }
         }
         if spec.as_ref().is_some_and(|spec| spec.has_hook) {
             self.note_hook(&claim.ticket)?;

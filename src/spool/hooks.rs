@@ -50,8 +50,13 @@ impl Spool {
         self.sync(&self.root.join("hooks"))
     }
 
-    pub fn is_hook_running_here(&self) -> Result<bool> {
-        Ok(self.hooks()?.iter().filter_map(|hook| hook.owner.as_ref()).any(|by| self.liveness(by) == Liveness::Alive))
+    pub fn hooks_running_here(&self) -> Result<usize> {
+        Ok(self
+            .hooks()?
+            .iter()
+            .filter_map(|hook| hook.owner.as_ref())
+            .filter(|by| self.liveness(by) == Liveness::Alive)
+            .count())
     }
 
     /// The hooks that this host can run now, with their finished jobs.

@@ -17,7 +17,7 @@ impl Ticket {
     }
 }
 
-/// Each of these puts the job at the back of its new queue, and returns `false` if it moved meanwhile.
+/// Each of these puts the job into the last bucket of its new queue, and returns `false` if it moved meanwhile.
 impl Spool {
     pub fn set_held(&self, job: &Waiting, is_held: bool) -> Result<bool> {
         self.refile(job, Ticket { is_held, ..job.ticket.clone() })

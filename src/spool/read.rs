@@ -251,9 +251,12 @@ impl Spool {
     }
 
     pub(super) fn attempts_in(&self, dir: &Path) -> Result<Vec<Attempt>> {
-        let mut attempts: Vec<Attempt> = self.own_records(dir)?.into_iter().filter_map(|r| r.attempt).collect();
-        attempts.sort_by_key(|attempt| (attempt.number, attempt.started_at));
-        Ok(attempts)
+        Ok(self.own_records(dir)?.into_iter().filter_map(|record| record.attempt).collect())
+    }
+
+    /// Each attempt with its ending, if it had one, oldest first.
+    pub fn records(&self, job: &Job) -> Result<Vec<Record>> {
+        self.own_records(&job.dir)
     }
 
     /// How many attempts came to an end of their own, and so were not lost.
@@ -272,6 +275,7 @@ impl Spool {
                 Err(error) => return Err(error),
             }
         }
+        records.sort_by_key(|record| record.attempt.as_ref().map(|attempt| (attempt.number, attempt.started_at)));
         Ok(records)
     }
 

@@ -1,9 +1,14 @@
 //! Taking a failed or cancelled job out of the history, to run again under the same id.
 
+use std::path::Path;
+
+use super::disk::Durability;
 use super::keys::{Holder, Tenant, key_of};
 use super::recover::BRIEF_LEASE;
 use super::{CANCEL_FILE, Claim, Finished, Purpose, Result, Spool, Ticket};
 use crate::job::{Digest, JobId, Record};
+
+const REOPENED_FILE: &str = "retried";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reopened {
@@ -46,10 +51,25 @@ impl Spool {
             self.recover(&mine, "it was not retried")?;
             return Ok(Reopened::Duplicate(other));
         }
+        if stored.spec.retries > 0 {
+            self.append(
+                &self.claim_dir(&mine).join(REOPENED_FILE),
+                format!("\n{attempts}\n").as_bytes(),
+                Durability::Synced,
+            )?;
+        }
         self.remove_file(&self.claim_dir(&mine).join(CANCEL_FILE))?;
         // Without this, a power cut could bring the cancel request back.
         self.sync(&self.claim_dir(&mine))?;
         Ok(if self.enqueue(&mine, ticket)? { Reopened::Queued } else { Reopened::Missed })
+    }
+
+    /// `--retries` counts from here.
+    pub(super) fn attempts_before_reopening(&self, job_dir: &Path) -> Result<u32> {
+        let bytes = self
+            .read(&job_dir.join(REOPENED_FILE))
+            .or_else(|error| if error.may_pass() { Err(error) } else { Ok(Vec::new()) })?;
+        Ok(String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse().ok()).max().unwrap_or(0))
     }
 
     /// The job that keeps the key, if there is one.

@@ -271,7 +271,7 @@ impl Worker {
         if self.hook_runner.is_none() {
             self.hook_runner = hook::start_due(&self.spool)?;
         }
-        Ok(self.hook_runner.is_some() || self.spool.is_hook_running_here()?)
+        Ok(self.hook_runner.is_some() || self.spool.hooks_running_here()? > 0)
     }
 
     fn sweep(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {

@@ -8,7 +8,6 @@ use crate::cli::waiting::Pace;
 use crate::job::units::counted;
 use crate::os::Host;
 use crate::spool::Spool;
-use crate::worker::fit::Offers;
 
 #[derive(clap::Args)]
 pub struct Hosts {
@@ -75,15 +74,15 @@ pub fn drain(place: &SpoolArg, Args { hosts, wait }: &Args) -> Result<()> {
 pub fn resume(place: &SpoolArg, hosts: &Hosts) -> Result<()> {
     let spool = place.open_own()?;
     hosts.each().into_iter().try_for_each(|host| spool.resume(host))?;
-    let by_owner = if spool.is_run_by_me()? { "" } else { ", unless it was the spool's owner who drained" };
-    ensure!(
-        !spool.is_drained_by(|name| hosts.hosts.iter().any(|host| host == name))?,
-        "{} stays drained with all the others: 'btrun-q resume' without a host undoes that{by_owner}",
-        hosts.label()
-    );
+    let remedy = match spool.is_run_by_me()? {
+        true => "'btrun-q resume' without a host undoes a drain of all hosts",
+        false => {
+            "a drain of all hosts needs 'btrun-q resume' without a host, and the spool's owner must undo their own"
+        }
+    };
+    let names_it = |name: &str| hosts.hosts.is_empty() || hosts.hosts.iter().any(|host| host == name);
+    ensure!(!spool.is_drained_by(names_it)?, "a host stays drained: {remedy}");
     report(format_args!("resumed {}", hosts.label()));
-    if Offers::of_workers(&spool)?.is_empty() {
-        report(format_args!("no worker is running: start one with 'btrun-worker --detach{}'", place.as_flag()));
-    }
+    place.mention_if_no_worker(&spool);
     Ok(())
 }

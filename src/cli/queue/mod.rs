@@ -22,11 +22,9 @@ use clap::Subcommand;
 use select::{Scope, Selection};
 pub use select::{require_own, resolve};
 
-use super::output::report;
 use super::place::SpoolArg;
 use super::waiting::wait_for;
-use crate::spool::Entry;
-use crate::worker::fit::Offers;
+use crate::spool::{Area, Entry, Spool};
 
 /// Look at and control jobs
 ///
@@ -99,9 +97,9 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Wait(selection) => wait(place, &selection),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),
         Command::Hold(args) => change::run(&place.open_own()?, &args, Change::Held(true)),
-        Command::Release(args) => change::run(&place.open_own()?, &args, Change::Held(false)),
+        Command::Release(args) => queueing(place, |spool| change::run(spool, &args, Change::Held(false))),
         Command::Priority(args) => change::priority(&place.open_own()?, args),
-        Command::Retry(args) => retry::run(&place.open_own()?, &args),
+        Command::Retry(args) => queueing(place, |spool| retry::run(spool, &args)),
         Command::Why(selection) => why::run(&place.open_current()?, &selection).map(|()| true),
         Command::Top => top::run(place).map(|()| true),
         Command::Stats(args) => stats::run(&place.open_current()?, &args).map(|()| true),
@@ -111,6 +109,21 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Hosts(args) => hosts::run(place, &args).map(|()| true),
         Command::Fsck(args) => fsck::run(place, &args),
     }
+}
+
+/// For commands that put jobs into the queue.
+fn queueing(place: &SpoolArg, command: impl FnOnce(&Spool) -> Result<bool>) -> Result<bool> {
+    let spool = place.open_own()?;
+    let went_well = command(&spool)?;
+    if went_well
+        && spool
+            .buckets(Area::New)?
+            .into_iter()
+            .any(|bucket| spool.waiting_in(bucket).is_ok_and(|jobs| !jobs.is_empty()))
+    {
+        place.mention_if_no_worker(&spool);
+    }
+    Ok(went_well)
 }
 
 /// With no job named, it waits for the user's own.
@@ -125,8 +138,8 @@ fn wait(place: &SpoolArg, selection: &Selection) -> Result<bool> {
     for spool in &members {
         let theirs = || entries.iter().filter(|(of, _)| of.member_uid() == spool.member_uid()).map(|(_, entry)| entry);
         let any_waits = theirs().any(|entry| matches!(entry, Entry::Waiting(_)));
-        if any_waits && !spool.is_foreign() && Offers::of_workers(spool)?.is_empty() {
-            report(format_args!("no worker is running: start one with 'btrun-worker --detach{}'", place.as_flag()));
+        if any_waits && !spool.is_foreign() {
+            place.mention_if_no_worker(spool);
         }
         all_done &= wait_for(spool, theirs().map(Entry::id).collect(), |_| Ok(()))?;
     }

@@ -1,13 +1,20 @@
 //! `btrun-q retry`.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::select::{Scope, Selection};
 use crate::cli::output::{Output, despite_closed_pipe, report};
+use crate::cli::waiting::Pace;
 use crate::job::{FileStamp, JobId, Outcome, Reason, State};
+use crate::run::hook;
 use crate::spool::{Area, Entry, Job, Reopened, Spool};
+
+const HOOK_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +32,7 @@ pub struct Args {
 pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     let selection = &args.selection;
     selection.require(args.all, "every failed job")?;
-    let mut jobs = read_oldest_first(spool, selection.own_entries(spool, Scope::Failed)?)?;
+    let mut jobs = read(spool, selection.own_entries(spool, Scope::Failed)?)?;
     jobs.retain(|job| selection.names_jobs() || !selection.state.is_empty() || job.state() == State::Failed);
     if jobs.is_empty() {
         report("no failed job matches");
@@ -34,14 +41,16 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     let mut dependants = if args.no_dependants { HashMap::new() } else { dependants_by_parent(spool)? };
 
     let (mut out, mut all_queued) = (Output::new(), true);
-    let mut seen: std::collections::HashSet<JobId> = jobs.iter().map(|job| job.entry.id()).collect();
-    let mut pending = VecDeque::from(jobs);
-    while let Some(job) = pending.pop_front() {
+    let mut seen: HashSet<JobId> = jobs.iter().map(|job| job.entry.id()).collect();
+    let mut pending: BTreeMap<_, _> = jobs.into_iter().map(by_age).collect();
+    while let Some((_, job)) = pending.pop_first() {
         let id = job.entry.id();
         match retry(spool, &job)? {
             None => {
                 despite_closed_pipe(out.line(id).and_then(|()| out.flush()))?;
-                pending.extend(dependants.remove(&id).into_iter().flatten().filter(|job| seen.insert(job.entry.id())));
+                pending.extend(
+                    dependants.remove(&id).into_iter().flatten().filter(|job| seen.insert(job.entry.id())).map(by_age),
+                );
             }
             Some(obstacle) => {
                 report(format_args!("job {id} {obstacle}"));
@@ -53,16 +62,17 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
 }
 
 /// Parents are older than their dependants, so they are back in the queue first.
-fn read_oldest_first(spool: &Spool, entries: Vec<Entry>) -> Result<Vec<Job>> {
-    let mut jobs: Vec<Job> =
-        entries.iter().filter_map(|entry| spool.job(entry).transpose()).collect::<Result<_, _>>()?;
-    jobs.sort_by_key(|job| (job.stored.as_ref().ok().map(|stored| stored.submitted_at), job.entry.id()));
-    Ok(jobs)
+fn by_age(job: Job) -> ((Option<Timestamp>, JobId), Job) {
+    ((job.stored.as_ref().ok().map(|stored| stored.submitted_at), job.entry.id()), job)
+}
+
+fn read(spool: &Spool, entries: Vec<Entry>) -> Result<Vec<Job>> {
+    Ok(entries.iter().filter_map(|entry| spool.job(entry).transpose()).collect::<Result<_, _>>()?)
 }
 
 fn dependants_by_parent(spool: &Spool) -> Result<HashMap<JobId, Vec<Job>>> {
     let mut by_parent: HashMap<JobId, Vec<Job>> = HashMap::new();
-    for job in read_oldest_first(spool, spool.history_in(&[Area::Failed], None)?)? {
+    for job in read(spool, spool.history_in(&[Area::Failed], None)?)? {
         if matches!(job.outcome(), Some(Outcome::Failed(failure)) if failure.reason == Reason::Dependency) {
             for on in job.spec().iter().flat_map(|spec| &spec.after) {
                 by_parent.entry(on.id).or_default().push(job.clone());
@@ -84,6 +94,9 @@ fn retry(spool: &Spool, job: &Job) -> Result<Option<String>> {
     if was_redone(job) {
         return Ok(Some("has an output that a later run has written: use 'btrun task --retry-failed'".into()));
     }
+    if job.spec().is_some_and(|spec| spec.has_hook) {
+        await_hook(spool, finished.id)?;
+    }
     Ok(match spool.reopen(finished) {
         Ok(Reopened::Queued) => None,
         Ok(Reopened::Duplicate(other)) => Some(format!("has the same output as job {other}, which is unfinished")),
@@ -93,13 +106,21 @@ fn retry(spool: &Spool, job: &Job) -> Result<Option<String>> {
     })
 }
 
+/// A hook that has not started by the time its job is back in the queue is dropped.
+fn await_hook(spool: &Spool, id: JobId) -> Result<()> {
+    let (deadline, pace) = (Instant::now() + HOOK_PATIENCE, Pace::new(spool));
+    hook::start_due(spool)?;
+    while Instant::now() < deadline && spool.due_hooks()?.iter().any(|(hook, _)| hook.id == id) {
+        pace.pause();
+    }
+    Ok(())
+}
+
 fn was_redone(job: &Job) -> bool {
     let output = job.spec().and_then(|spec| spec.task.as_ref()?.output.metadata().ok());
     let (Some(output), Some(ending)) = (output, job.ending()) else { return false };
     match &ending.output {
         Some(left) => *left != FileStamp::from(&output),
-        None => {
-            output.modified().is_ok_and(|time| jiff::Timestamp::try_from(time).is_ok_and(|t| t > ending.finished_at))
-        }
+        None => output.modified().is_ok_and(|time| Timestamp::try_from(time).is_ok_and(|t| t > ending.finished_at)),
     }
 }

@@ -1,24 +1,19 @@
 //! `btrun-q stats`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde::Serialize;
 
 use super::select::{Scope, Selection};
 use crate::cli::output::Output;
 use crate::cli::table::Table;
 use crate::job::units::{brief_duration, parse_duration};
-use crate::job::{Attempt, Ending, Record, State};
+use crate::job::{Attempt, Ending, State};
 use crate::spool::{Entry, Job, Spool};
 
-const MAX_RECORD_BYTES: u64 = 1 << 20;
 const HEADINGS: &str = "JOBS DONE FAILED CORE_H CPU_H CPU_USE WAIT_MED WAIT_MAX REQ_MB PEAK_MB MEM_USE";
 
 #[derive(clap::Args)]
@@ -188,21 +183,11 @@ fn attempts(spool: &Spool, job: &Job) -> Result<Vec<(Attempt, Option<Ending>)>> 
     let mut attempts = Vec::new();
     if job.attempt().is_none_or(|last| last.number > 1) {
         let is_earlier = |attempt: &Attempt| job.attempt().is_none_or(|last| last.token != attempt.token);
-        for attempt in spool.attempts(job)?.into_iter().filter(is_earlier) {
-            let ending = ending_of(job, &attempt);
-            attempts.push((attempt, ending));
-        }
+        let records = spool.records(job)?.into_iter().filter_map(|record| Some((record.attempt?, record.ending)));
+        attempts.extend(records.filter(|(attempt, _)| is_earlier(attempt)));
     }
     attempts.extend(job.attempt().map(|last| (last.clone(), job.ending().cloned())));
     Ok(attempts)
-}
-
-/// From the attempt's own record. The file may be another member's, so it must not block or be endless.
-fn ending_of(job: &Job, attempt: &Attempt) -> Option<Ending> {
-    let (path, mut bytes) = (job.dir.join(format!("{}.json", attempt.token)), Vec::new());
-    let file = File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path).ok()?;
-    file.take(MAX_RECORD_BYTES).read_to_end(&mut bytes).ok()?;
-    bytes.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice::<Record>(line).ok()?.ending)
 }
 
 fn print(lines: &[Line], args: &Args) -> Result<()> {

@@ -17,7 +17,7 @@ use super::rations::Rations;
 use crate::job::{Capacity, GpuSet, JobId, Resources, Terms};
 use crate::run::TIME_LIMIT_GRACE;
 
-/// Passes are counted for this many of the first jobs that wait for room.
+/// Passes are counted for this many of the first jobs that wait for room, and as many for each other lack.
 const MAX_COUNTED: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -151,8 +151,21 @@ impl<'a> Round<'a> {
         let comes_first = |rival: &mut Rival| {
             rival.cores_in_use < own_cores || rival.cores_in_use == own_cores && (rival.has_waited_longer || started)
         };
-        let next: Vec<_> = self.rivals.extract_if(.., comes_first).flat_map(|rival| rival.next).collect();
-        next.into_iter().for_each(|(want, limits)| self.block(None, want, limits, u32::MAX));
+        for rival in self.rivals.extract_if(.., comes_first).collect::<Vec<_>>() {
+            for (mut want, mut limits) in rival.next {
+                // A worker with lower limits starts a job only once the whole host's use is that low.
+                // That is worth waiting for only if its member would otherwise run nothing.
+                if rival.cores_in_use == 0 {
+                    let cores = self.limits.cores.saturating_sub(limits.cores);
+                    let memory_mb =
+                        self.limits.memory_mb.saturating_sub(limits.memory_mb) * u64::from(want.needs.memory_mb > 0);
+                    (want.needs.cores, limits.cores) = (want.needs.cores + cores, limits.cores + cores);
+                    (want.needs.memory_mb, limits.memory_mb) =
+                        (want.needs.memory_mb + memory_mb, limits.memory_mb + memory_mb);
+                }
+                self.block(None, want, limits, u32::MAX);
+            }
+        }
     }
 
     /// Whether any further job could start.
@@ -205,10 +218,19 @@ impl<'a> Round<'a> {
 
     /// Whether offering such a job could change anything.
     pub fn cares_about(&self, want: &Want) -> bool {
-        let would_count = || self.blocked.len() < MAX_COUNTED && !self.rations.is_array_full(&want.terms);
         self.grant(want).is_some()
             || !self.has_left_one && want.suits(self.limits)
-            || would_count() && self.widest_for(want).is_some()
+            || self.counted_under(want).is_some()
+    }
+
+    /// The limits of the worker that would run the job, if its passes are to be counted.
+    fn counted_under(&self, want: &Want) -> Option<&'a Capacity> {
+        let limits = self.widest_for(want)?;
+        let lack = self.lack(want, limits);
+        let mut alike = self.blocked.iter().filter(|blocked| blocked.lack == lack);
+        // One job reserves a GPU or a named resource for all like it.
+        let is_news = lack == Lack::Room || !alike.clone().any(|blocked| blocked.want == *want);
+        (lack != Lack::ArraySlot && is_news && alike.nth(MAX_COUNTED - 1).is_none()).then_some(limits)
     }
 
     fn widest_for(&self, want: &Want) -> Option<&'a Capacity> {
@@ -218,7 +240,7 @@ impl<'a> Round<'a> {
     /// Records that a job was offered and does not start.
     pub fn leave_waiting(&mut self, id: JobId, want: Want) {
         self.has_left_one |= want.suits(self.limits);
-        let Some(limits) = self.widest_for(&want).filter(|_| self.blocked.len() < MAX_COUNTED) else { return };
+        let Some(limits) = self.counted_under(&want) else { return };
         let passes = self.earlier_passes.iter().find(|(passed, _)| *passed == id).map_or(0, |(_, passes)| *passes);
         self.block(Some(id), want, limits.clone(), passes);
     }
@@ -276,7 +298,7 @@ impl<'a> Round<'a> {
         let counted = self.blocked.iter().filter(|job| job.passes > 0).filter_map(|job| Some((job.id?, job.passes)));
         // Jobs that this round did not reach keep their counts. Those that have started drop off the end.
         let unseen = self.earlier_passes.iter().filter(|(id, _)| self.blocked.iter().all(|job| job.id != Some(*id)));
-        let passes: Vec<_> = counted.chain(unseen.copied()).take(2 * MAX_COUNTED).collect();
+        let passes: Vec<_> = counted.chain(unseen.copied()).take(4 * MAX_COUNTED).collect();
         (passes != self.earlier_passes).then_some(passes)
     }
 }

@@ -164,6 +164,35 @@ fn a_job_that_needs_every_licence_is_not_starved() {
 }
 
 #[test]
+fn many_jobs_that_wait_for_a_licence_do_not_hide_a_wide_one() {
+    let jobs = [vec![job(1, 0, "0").licences(2); 200], vec![job(4, 0, "0")], vec![job(1, 0, "0"); 80]].concat();
+    let mut host = Host::new(5, 100, "", &jobs);
+    for _ in 0..5 {
+        host.rounds();
+        host.running.pop();
+        host.running.truncate(2);
+    }
+    host.running.truncate(1);
+    host.rounds();
+    assert!(host.started.iter().position(|index| *index == 200).is_some_and(|place| place <= 6), "{:?}", host.started);
+}
+
+#[test]
+fn a_member_with_a_smaller_worker_gets_a_turn() {
+    let limits = [Host::new(8, 100, "", &[]).limits];
+    let (want, small) = (job(1, 0, "0").want, Capacity { cores: 2, ..limits[0].clone() });
+    for (cores_in_use, may_start) in [(0, false), (1, true)] {
+        let running = vec![Running { needs: want.needs, gpu_ids: GpuSet::default(), ends_in: None }; 4];
+        let mut round = Round::new(&limits[0], &limits, running, Rations::default(), &[]);
+        round.share_with(
+            3,
+            vec![Rival { cores_in_use, has_waited_longer: true, next: vec![(want.clone(), small.clone())] }],
+        );
+        assert_eq!(round.grant(&want).is_some(), may_start);
+    }
+}
+
+#[test]
 fn short_jobs_fill_the_gap_before_a_reserved_job() {
     let small = |minutes| job(1, 0, "0").minutes(minutes);
     let jobs =
