@@ -77,7 +77,7 @@ pub fn btrun_main() -> ExitCode {
 
 /// Runs `btrun-submit` with this process's arguments.
 pub fn submit_main() -> ExitCode {
-    main(|| submit::run(submit::Args::parse()))
+    main(|| submit::run(submit::Args::from_command_line()))
 }
 
 /// Runs `btrun-worker` with this process's arguments.

@@ -10,7 +10,7 @@ use crate::os::{self, Actor};
 use crate::spool::Spool;
 use crate::worker::fit::Offers;
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 pub struct SpoolArg {
     /// The spool [default: $BTRUN_SPOOL, else ~/.bane/task/btrun/spool]
     #[arg(long, value_name = "DIR", global = true, display_order = 900)]

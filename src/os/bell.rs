@@ -59,14 +59,20 @@ impl Bell {
 
     /// Sleeps until the bell rings, `timeout` passes or one of `others` can be read, and says which can.
     pub fn wait(&self, timeout: Option<Duration>, others: &[BorrowedFd]) -> Vec<bool> {
+        self.listen(timeout, others).1
+    }
+
+    /// Like `wait`, and first says whether the bell rang.
+    pub fn listen(&self, timeout: Option<Duration>, others: &[BorrowedFd]) -> (bool, Vec<bool>) {
         let watched = others.iter().copied().chain([self.heard.as_fd()]);
         let mut watched: Vec<PollFd> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let rounded_up = timeout.map(|timeout| timeout.saturating_add(Duration::from_micros(999)));
         let _ = poll(&mut watched, rounded_up.map_or(PollTimeout::NONE, |t| t.try_into().unwrap_or(PollTimeout::MAX)));
         let mut ready: Vec<bool> = watched.iter().map(|fd| fd.any().unwrap_or(false)).collect();
-        if ready.pop() == Some(true) {
+        let has_rung = ready.pop() == Some(true);
+        if has_rung {
             let _ = (&self.heard).read(&mut [0; 512]);
         }
-        ready
+        (has_rung, ready)
     }
 }

@@ -31,9 +31,12 @@ fn is_left_behind(name: &OsStr) -> bool {
 }
 
 /// The submitter's variables on this host. `of_host` looks one up in the worker's own environment.
-pub fn inherited(launch: &Launch, of_host: impl Fn(&str) -> Option<OsString>) -> BTreeMap<OsString, OsString> {
+pub fn inherited(
+    launch: &Launch,
+    of_host: impl Fn(&str) -> Option<OsString>,
+) -> impl Iterator<Item = (OsString, OsString)> {
     let kept = launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).cloned();
-    kept.chain(OF_THE_HOST.iter().filter_map(|name| Some((name.into(), of_host(name)?)))).collect()
+    kept.chain(OF_THE_HOST.iter().filter_map(move |name| Some((name.into(), of_host(name)?))))
 }
 
 pub fn for_attempt(
@@ -48,8 +51,7 @@ pub fn for_attempt(
     let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
 
     let mut variables: BTreeMap<OsString, OsString> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
-    variables
-        .extend(inherited(launch, of_host).into_iter().filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
+    variables.extend(inherited(launch, of_host).filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
     if pin.is_some() {
         variables.extend(pin::NO_BINDING.iter().map(|(name, value)| pair(name, value)));
     }

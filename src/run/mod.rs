@@ -69,6 +69,7 @@ impl Supervisor {
     fn new(spool_root: &Path, worker: UnixStream) -> Result<Self> {
         // Orphans of the job then stay in this process's tree, even those that call setsid.
         nix::sys::prctl::set_child_subreaper(true)?;
+        worker.set_write_timeout(Some(std::time::Duration::from_millis(100)))?;
         let bell = Bell::new()?;
         bell.catch(&[Signal::SIGCHLD, Signal::SIGHUP])?;
         let asked_to_look = bell.catch(&[LOOK_SIGNAL])?;
@@ -100,7 +101,6 @@ impl Supervisor {
 
     /// The worker may be gone, or stopped: neither must hold up a job.
     fn say(&self, reply: &Reply) {
-        let _ = self.worker.set_write_timeout(Some(std::time::Duration::from_millis(100)));
         let _ = (&self.worker).write_all(reply.encode().as_bytes());
     }
 }

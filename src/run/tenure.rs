@@ -103,58 +103,78 @@ impl Tenure {
 }
 
 enum Request {
-    Hold(Weak<Tenure>),
+    /// There is a tenure again.
+    Resume,
     Note(Attempt),
     LookNow,
 }
 
+#[derive(Default)]
+struct Desk {
+    held: Weak<Tenure>,
+    /// The uptime of the next look; `None` while the thread sleeps until it is called.
+    due: Option<Duration>,
+}
+
 /// The thread that keeps the supervisor's current claim.
-pub struct Keeper(mpsc::Sender<Request>);
+pub struct Keeper {
+    requests: mpsc::Sender<Request>,
+    desk: Arc<Mutex<Desk>>,
+}
+
+fn lock(desk: &Mutex<Desk>) -> MutexGuard<'_, Desk> {
+    desk.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Keeper {
     pub fn start(spool: Spool, ringer: Ringer) -> io::Result<Self> {
-        let (sender, requests) = mpsc::channel();
+        let (requests, inbox) = mpsc::channel();
+        let keeper = Self { requests, desk: Arc::default() };
+        let desk = keeper.desk.clone();
         thread::Builder::new().spawn(move || {
-            let mut held = Weak::<Tenure>::new();
-            let mut pause = Duration::MAX;
             loop {
-                let interval = |held: &Weak<Tenure>| held.upgrade().map(|tenure| tenure.beat_interval());
-                match requests.recv_timeout(pause) {
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    Ok(Request::Hold(tenure)) => {
-                        held = tenure;
-                        pause = interval(&held).map_or(Duration::MAX, |interval| interval.min(FIRST_BEAT_AFTER));
-                    }
-                    Ok(Request::Note(attempt)) => {
-                        if let Some(tenure) = held.upgrade() {
-                            let _ = spool.note_attempt(&tenure.claim(), &attempt);
-                        }
-                    }
-                    Ok(Request::LookNow) | Err(RecvTimeoutError::Timeout) => {
-                        if let Some(tenure) = held.upgrade().filter(|tenure| !tenure.is_lost()) {
-                            // A failure only leaves the claim unconfirmed, which fencing acts on.
-                            let _ = tenure.keep(&spool);
-                            ringer.ring();
-                        }
-                        pause = interval(&held).unwrap_or(Duration::MAX);
-                    }
+                let pause = lock(&desk).due.map_or(Duration::MAX, |due| due.saturating_sub(os::uptime()));
+                let request = inbox.recv_timeout(pause);
+                let mut state = lock(&desk);
+                let (tenure, is_due) = (state.held.upgrade(), state.due.is_some_and(|due| due <= os::uptime()));
+                if is_due {
+                    state.due = tenure.as_ref().map(|tenure| os::uptime() + tenure.beat_interval());
+                }
+                drop(state);
+                if matches!(request, Err(RecvTimeoutError::Disconnected)) {
+                    return;
+                }
+                let Some(tenure) = tenure.filter(|tenure| !tenure.is_lost()) else { continue };
+                if let Ok(Request::Note(attempt)) = &request {
+                    let claim = tenure.claim();
+                    // The supervisor may be on to its next job.
+                    let _ = (claim.token == attempt.token).then(|| spool.note_attempt(&claim, attempt));
+                }
+                if is_due || matches!(request, Ok(Request::LookNow)) {
+                    // A failure only leaves the claim unconfirmed, which fencing acts on.
+                    let _ = tenure.keep(&spool);
+                    ringer.ring();
                 }
             }
         })?;
-        Ok(Self(sender))
+        Ok(keeper)
     }
 
-    /// Keeps the claim until the tenure is dropped.
+    /// Keeps the claim until the tenure is dropped. A stream of short jobs does not wake the thread.
     pub fn hold(&self, tenure: &Arc<Tenure>) {
-        let _ = self.0.send(Request::Hold(Arc::downgrade(tenure)));
+        let due = os::uptime() + tenure.beat_interval().min(FIRST_BEAT_AFTER);
+        let earlier = std::mem::replace(&mut *lock(&self.desk), Desk { held: Arc::downgrade(tenure), due: Some(due) });
+        if earlier.due.is_none_or(|wakes| wakes > due) {
+            let _ = self.requests.send(Request::Resume);
+        }
     }
 
     /// Adds the started script's pid to the record, for listings.
     pub fn note(&self, attempt: Attempt) {
-        let _ = self.0.send(Request::Note(attempt));
+        let _ = self.requests.send(Request::Note(attempt));
     }
 
     pub fn look_now(&self) {
-        let _ = self.0.send(Request::LookNow);
+        let _ = self.requests.send(Request::LookNow);
     }
 }

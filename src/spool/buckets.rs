@@ -1,18 +1,51 @@
 //! `new/`, `done/` and `failed/` are split into small numbered buckets, so that adding a job, or
 //! finding the first or the newest, never lists the whole queue.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use super::error::Optional;
 use super::{Area, Bucket, Finished, Result, Spool, SpoolError, Waiting};
+use crate::job::JobId;
 
 /// A bucket with this many jobs takes no more. Racing writers may overfill it a little.
 /// The simulation needs buckets that fill, empty and vanish all the time.
 const BUCKET_JOBS: u64 = if cfg!(test) { 2 } else { 256 };
 const MAX_MOVE_TRIES: u32 = 16;
 
+/// How long a process goes on filling a bucket of the history without looking for a newer one.
+const HINT_LIFE: Duration = Duration::from_millis(500);
+
+/// It changes when a bucket comes or goes, unless one comes and one goes within a tick of the clock.
+#[derive(Clone, Copy, PartialEq)]
+pub struct AreaStamp(SystemTime, u64);
+
+/// The last bucket that this process found open, and when.
+pub(super) type Hint = Arc<Mutex<Option<(Bucket, Duration)>>>;
+
 impl Spool {
+    /// `None` where directories do not count their subdirectories, or where asking costs as much as listing.
+    pub fn area_stamp(&self, area: Area) -> Result<Option<AreaStamp>> {
+        if self.network {
+            return Ok(None);
+        }
+        Ok(self
+            .status(&self.area_dir(area))?
+            .filter(|status| status.links >= 2)
+            .map(|status| AreaStamp(status.modified, status.links)))
+    }
+
+    /// The names in a bucket that are those of the `wanted` jobs. Nothing else is parsed.
+    pub(super) fn names_in(&self, bucket: Bucket, wanted: &HashSet<JobId>) -> Result<Vec<String>> {
+        let mut names = self.list_if_there(&self.bucket_dir(bucket))?;
+        names.retain(|name| {
+            name.split(',').nth(1).and_then(|id| id.parse().ok()).is_some_and(|id| wanted.contains(&id))
+        });
+        Ok(names)
+    }
+
     pub(super) fn area_dir(&self, area: Area) -> PathBuf {
         self.root.join(area.dir_name())
     }
@@ -71,18 +104,33 @@ impl Spool {
 
     /// The bucket that takes the next jobs, which may not exist yet.
     pub(super) fn open_bucket(&self, area: Area, priority: i32) -> Result<Bucket> {
+        let hint = || self.hint.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = (*hint()).filter(|(bucket, found)| bucket.area == area && self.disk.uptime() < *found + HINT_LIFE);
+        if let Some((bucket, _)) = recent
+            && self.jobs_in(bucket)?.is_some_and(|jobs| jobs < BUCKET_JOBS)
+        {
+            return Ok(bucket);
+        }
         let buckets = self.buckets(area)?;
         let last = buckets.into_iter().rfind(|bucket| bucket.priority.0 == priority && bucket.number > 0);
         let Some(last) = last else { return Ok(Bucket::new(area, priority, 1)) };
-        let dir = self.bucket_dir(last);
-        let jobs = match self.status(&dir)? {
-            None => 0,
-            Some(status) if !status.is_dir => BUCKET_JOBS,
-            Some(status) if status.links >= 2 => status.links - 2,
+        let open = Bucket { number: last.number + u64::from(self.jobs_in(last)? >= Some(BUCKET_JOBS)), ..last };
+        if Area::HISTORY.contains(&area) {
+            *hint() = Some((open, self.disk.uptime()));
+        }
+        Ok(open)
+    }
+
+    /// `None` if the bucket is not there.
+    pub(super) fn jobs_in(&self, bucket: Bucket) -> Result<Option<u64>> {
+        let dir = self.bucket_dir(bucket);
+        Ok(match self.status(&dir)? {
+            None => None,
+            Some(status) if !status.is_dir => Some(BUCKET_JOBS),
+            Some(status) if status.links >= 2 => Some(status.links - 2),
             // Btrfs and some servers do not count subdirectories.
-            Some(_) => self.list_if_there(&dir)?.len() as u64,
-        };
-        Ok(Bucket { number: last.number + u64::from(jobs >= BUCKET_JOBS), ..last })
+            Some(_) => Some(self.list_if_there(&dir)?.len() as u64),
+        })
     }
 
     /// Like `move_to`, making the bucket if it is not there. `false` means that `from` is gone.

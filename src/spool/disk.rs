@@ -124,8 +124,13 @@ impl Disk for RealDisk {
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         despite_stale(|| {
-            let mut bytes = Vec::with_capacity(4096);
-            options().read(true).open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+            let (mut file, mut start) = (options().read(true).open(path)?, [0; 8192]);
+            let length = file.read(&mut start)?;
+            let mut bytes = start[..length].to_vec();
+            // A read that stops within a page has met the end of the file, and not an error.
+            if length.is_multiple_of(4096) {
+                file.take(MAX_FILE_BYTES - length as u64).read_to_end(&mut bytes)?;
+            }
             Ok(bytes)
         })
     }

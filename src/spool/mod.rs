@@ -34,6 +34,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+pub use buckets::AreaStamp;
 pub use claim::{Begin, Runnable};
 pub use conditions::{Conditions, End};
 use disk::{Disk, Durability, RealDisk};
@@ -69,6 +70,7 @@ pub struct Spool {
     disk: Arc<dyn Disk>,
     me: Actor,
     network: bool,
+    hint: buckets::Hint,
     /// Set for one member's part of a shared spool.
     member: Option<shared::Member>,
 }
@@ -96,7 +98,7 @@ impl Spool {
     fn at(root: &Path, me: Actor) -> Result<Self> {
         let root = std::path::absolute(root).at("find", root)?;
         let network = os::network_file_system(&root).is_some();
-        Ok(Self { network, root, disk: Arc::new(RealDisk::PRIVATE), me, member: None })
+        Ok(Self { network, root, disk: Arc::new(RealDisk::PRIVATE), me, member: None, hint: Default::default() })
     }
 
     pub fn root(&self) -> &Path {

@@ -8,7 +8,8 @@ use super::{Area, Bucket, Claim, Finished, News, Result, Spool, Ticket, Waiting}
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Record, Spec, State, StoredSpec, Terms, Token};
 
 /// A job is taken to be gone only when this many whole searches in a row have missed it.
-const SEARCHES: u32 = 3;
+const SEARCHES: usize = 3;
+const RECENT_BUCKETS: usize = 6;
 const MAX_READ_TRIES: u32 = 16;
 
 /// Where a job was seen, and what its name says.
@@ -111,14 +112,14 @@ impl Spool {
         }
     }
 
-    fn entries_in(&self, bucket: Bucket) -> Result<Vec<Entry>> {
-        Ok(match bucket.area {
-            Area::New | Area::Held | Area::Blocked => {
-                self.waiting_in(bucket)?.into_iter().map(Entry::Waiting).collect()
-            }
-            Area::Sent => self.waiting_in(bucket)?.into_iter().map(Entry::Sent).collect(),
-            _ => self.finished_in(bucket)?.into_iter().map(Entry::Finished).collect(),
-        })
+    /// Those of the `wanted` jobs that are in the bucket.
+    pub(super) fn entries_in(&self, bucket: Bucket, wanted: &HashSet<JobId>) -> Result<Vec<Entry>> {
+        let parse = |name: &String| match bucket.area {
+            Area::New | Area::Held | Area::Blocked => Waiting::parse(bucket, name).map(Entry::Waiting),
+            Area::Sent => Waiting::parse(bucket, name).map(Entry::Sent),
+            Area::Done | Area::Failed => Finished::parse(bucket, name).map(Entry::Finished),
+        };
+        Ok(self.names_in(bucket, wanted)?.iter().filter_map(parse).collect())
     }
 
     /// Each unfinished job once: the claimed ones, then the waiting ones in queue order.
@@ -176,19 +177,19 @@ impl Spool {
     /// Finds jobs by id. One that is not in the answer is not in the spool.
     pub fn locate(&self, ids: &[JobId]) -> Result<HashMap<JobId, Entry>> {
         let mut search = Search { missing: ids.iter().copied().collect(), found: HashMap::new() };
-        for _ in 0..SEARCHES {
-            search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
+        // Most jobs that anyone asks for are recent, so a shallow search comes before the whole ones.
+        for most_buckets in [RECENT_BUCKETS].into_iter().chain([usize::MAX; SEARCHES]) {
+            search.look(|_| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
             // The newest history first, since that is where a job that has just left `cur/` is.
             for area in Area::HISTORY {
                 self.search_area(&mut search, area, 1)?;
             }
-            self.search_area(&mut search, Area::Sent, usize::MAX)?;
-            for area in Area::WAITING {
-                self.search_area(&mut search, area, usize::MAX)?;
+            for area in [Area::Sent].into_iter().chain(Area::WAITING) {
+                self.search_area(&mut search, area, most_buckets)?;
             }
-            search.look(|| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
+            search.look(|_| Ok(self.claims()?.into_iter().map(Entry::Claimed).collect()))?;
             for area in Area::HISTORY {
-                self.search_area(&mut search, area, usize::MAX)?;
+                self.search_area(&mut search, area, most_buckets)?;
             }
         }
         Ok(search.found)
@@ -198,8 +199,10 @@ impl Spool {
         if search.missing.is_empty() {
             return Ok(());
         }
-        let mut newest_first = self.buckets(area)?.into_iter().rev().take(most_buckets);
-        newest_first.try_for_each(|bucket| search.look(|| self.entries_in(bucket)))
+        let mut buckets = self.buckets(area)?;
+        buckets.sort_by_key(|bucket| (bucket.priority, std::cmp::Reverse(bucket.number)));
+        let mut newest_first = buckets.into_iter().take(most_buckets);
+        newest_first.try_for_each(|bucket| search.look(|missing| self.entries_in(bucket, missing)))
     }
 
     /// Reads a job, following it if it has moved. `None` if it has left the spool.
@@ -301,9 +304,9 @@ struct Search {
 }
 
 impl Search {
-    fn look(&mut self, list: impl FnOnce() -> Result<Vec<Entry>>) -> Result<()> {
+    fn look(&mut self, list: impl FnOnce(&HashSet<JobId>) -> Result<Vec<Entry>>) -> Result<()> {
         if !self.missing.is_empty() {
-            let hits = list()?.into_iter().filter(|entry| self.missing.remove(&entry.id()));
+            let hits = list(&self.missing)?.into_iter().filter(|entry| self.missing.remove(&entry.id()));
             self.found.extend(hits.map(|entry| (entry.id(), entry)));
         }
         Ok(())

@@ -84,6 +84,7 @@ impl Spool {
         Self {
             root: shared.join(USERS).join(uid.to_string()),
             disk: Arc::new(RealDisk { group_reads: true }),
+            hint: Default::default(),
             member: Some(Member { shared, uid, name: None }),
             ..self.clone()
         }

@@ -102,17 +102,22 @@ impl Batch<'_> {
             };
             spool.disk.make_dir(&draft.dir).at("create", &draft.dir)?;
             spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, Durability::Cached)?;
-            spool.append(&draft.dir.join(SCRIPT_FILE), &draft.job.script, Durability::Cached)?;
-            let launch = draft.dir.join(LAUNCH_FILE);
-            if draft.index == 0 || spool.disk.link(&drafts[0].dir.join(LAUNCH_FILE), &launch).is_err() {
-                if draft.index > 0 {
+            let has_same_script = draft.job.script == drafts[0].job.script;
+            for (name, bytes, is_same) in
+                [(SCRIPT_FILE, &draft.job.script, has_same_script), (LAUNCH_FILE, &self.launch, true)]
+            {
+                let path = draft.dir.join(name);
+                if draft.index > 0 && is_same {
+                    if spool.disk.link(&drafts[0].dir.join(name), &path).is_ok() {
+                        continue;
+                    }
                     // A link that reported failure may exist all the same.
-                    spool.remove_file(&launch)?;
+                    spool.remove_file(&path)?;
                 }
-                spool.append(&launch, &self.launch, Durability::Cached)?;
-                written.push(launch);
+                spool.append(&path, bytes, Durability::Cached)?;
+                written.push(path);
             }
-            written.extend([draft.dir.join(SPEC_FILE), draft.dir.join(SCRIPT_FILE), draft.dir.clone()]);
+            written.extend([draft.dir.join(SPEC_FILE), draft.dir.clone()]);
         }
         // Without this, a power cut could publish a directory whose files are empty or missing.
         spool.sync_many(&written, drafts.len())

@@ -38,19 +38,20 @@ impl Tracker {
         for (area, newest) in Area::HISTORY.into_iter().zip(&mut newest) {
             let buckets = spool.buckets(area)?;
             for bucket in buckets.iter().filter(|bucket| bucket.number >= *newest) {
-                let awaited = spool.finished_in(*bucket)?.into_iter().filter(|job| self.pending.contains(&job.id));
-                ended.extend(awaited.map(|job| (job.id, Some(Entry::Finished(job)))));
+                ended.extend(spool.entries_in(*bucket, &self.pending)?.into_iter().map(|job| (job.id(), Some(job))));
             }
             // A slow finisher may still add to the bucket before the last, while the last is young.
-            let young = |last| spool.finished_in(last).is_ok_and(|jobs| jobs.len() < 32);
+            let young = |last| spool.jobs_in(last).is_ok_and(|jobs| jobs < Some(32));
             *newest = buckets.last().map_or(0, |last| last.number.saturating_sub(young(*last).into()));
         }
-        if spool.disk.uptime() >= self.next_audit {
+        let began = spool.disk.uptime();
+        if began >= self.next_audit {
             let ids: Vec<JobId> = self.pending.iter().copied().collect();
             let mut found = spool.locate(&ids)?;
             let located = ids.into_iter().map(|id| (id, found.remove(&id)));
             ended.extend(located.filter(|(_, entry)| entry.as_ref().is_none_or(Entry::is_finished)));
-            self.next_audit = spool.disk.uptime() + AUDIT_INTERVAL;
+            // In a deep queue audits take long, and must not take most of the time.
+            self.next_audit = began + AUDIT_INTERVAL.max(spool.disk.uptime().saturating_sub(began) * 50);
         }
         self.newest = Some(newest);
         ended.retain(|(id, _)| self.pending.remove(id));

@@ -7,10 +7,12 @@ use std::time::SystemTime;
 use super::policy::Want;
 use super::rations::KnownTerms;
 use crate::job::{Resources, TermsTag};
-use crate::spool::{Area, Bucket, Result, Spool, Waiting};
+use crate::spool::{Area, AreaStamp, Bucket, Result, Spool, Waiting};
 
 /// Names are kept for this many buckets.
 const WINDOW_BUCKETS: usize = 4;
+/// A full bucket that has stood still is checked only at every so many sweeps.
+const SWEEPS_PER_AUDIT: u32 = 12;
 
 /// What became of a job that was offered.
 pub enum Offer {
@@ -54,29 +56,48 @@ struct Shelf {
 #[derive(Default)]
 pub struct Backlog {
     shelves: BTreeMap<Bucket, Shelf>,
+    /// The buckets, and how `new/` looked just before they were listed.
+    listed: Option<(AreaStamp, Vec<Bucket>)>,
+    sweeps: u32,
 }
 
 impl Backlog {
     /// Has the next round check each bucket for changes. A slow writer can add to one that is full.
     pub fn distrust(&mut self) {
-        self.shelves.values_mut().for_each(|shelf| shelf.trusted = false);
+        self.sweeps = (self.sweeps + 1) % SWEEPS_PER_AUDIT;
+        self.shelves.values_mut().for_each(|shelf| shelf.trusted &= shelf.settled && self.sweeps > 0);
+        self.listed = None;
     }
 
     /// Offers the waiting jobs in queue order, for as long as the taker has room.
     pub fn offer_to(&mut self, spool: &Spool, taker: &mut dyn Taker) -> anyhow::Result<()> {
-        let buckets = spool.buckets(Area::New)?;
-        self.shelves.retain(|bucket, _| buckets.binary_search(bucket).is_ok());
+        let stamp = spool.area_stamp(Area::New)?;
+        let buckets = match self.listed.take() {
+            Some((earlier, buckets)) if stamp == Some(earlier) => buckets,
+            _ => {
+                let buckets = spool.buckets(Area::New)?;
+                self.shelves.retain(|bucket, _| buckets.binary_search(bucket).is_ok());
+                buckets
+            }
+        };
+        let (mut stamp, mut any_listed) = (stamp, false);
         for (index, bucket) in buckets.iter().enumerate() {
             if !taker.is_open() {
                 break;
             }
             let is_last = buckets.get(index + 1).is_none_or(|next| next.priority != bucket.priority);
             let is_filling = is_last || bucket.number == 0;
-            let all_gone = self.offer_bucket(spool, *bucket, is_filling, taker)?;
+            let found_empty = self.offer_bucket(spool, *bucket, is_filling, taker)?;
+            any_listed |= found_empty.is_some();
             // The bucket that takes ordinary submits stays, to save each of them a `mkdir`.
-            if all_gone && !(is_last && bucket.priority.0 == 0 && bucket.number > 0) {
+            if found_empty == Some(true) && !(is_last && bucket.priority.0 == 0 && bucket.number > 0) {
                 spool.drop_if_empty(*bucket);
+                stamp = None;
             }
+        }
+        self.listed = stamp.map(|stamp| (stamp, buckets));
+        if !any_listed {
+            return Ok(());
         }
         self.shelves
             .values_mut()
@@ -86,14 +107,14 @@ impl Backlog {
         Ok(())
     }
 
-    /// Says whether a fresh listing showed nothing.
+    /// If it took a fresh listing, says whether that showed nothing.
     fn offer_bucket(
         &mut self,
         spool: &Spool,
         bucket: Bucket,
         is_filling: bool,
         taker: &mut dyn Taker,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<Option<bool>> {
         let mut offered = HashSet::new();
         if let Some(shelf) = self.shelves.get_mut(&bucket) {
             // The front bucket is not filled in order, so an old listing could start jobs out of turn.
@@ -111,14 +132,14 @@ impl Backlog {
             if !taker.is_open()
                 || complete && (!is_filling || shelf.settled && spool.bucket_stamp(bucket)? == shelf.stamp)
             {
-                return Ok(false);
+                return Ok(None);
             }
         }
         let (mut shelf, is_empty) = self.list(spool, bucket)?;
         let offers = shelf.jobs.as_mut().map(|jobs| offer_each(jobs, &mut offered, taker, false));
         self.shelves.insert(bucket, shelf);
         offers.transpose()?;
-        Ok(is_empty)
+        Ok(Some(is_empty))
     }
 
     fn list(&self, spool: &Spool, bucket: Bucket) -> Result<(Shelf, bool)> {

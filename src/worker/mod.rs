@@ -30,7 +30,7 @@ use rations::KnownTerms;
 use recovery::Recovery;
 use rivals::Rivals;
 use serde::{Deserialize, Serialize};
-use supervisors::Supervisors;
+use supervisors::{Supervisors, Woken};
 use survey::Starts;
 use topology::Topology;
 use wakers::Wakers;
@@ -131,7 +131,7 @@ pub struct Worker {
     hook_runner: Option<Child>,
     supervisors: Supervisors,
     recovery: Recovery,
-    /// The limits of all live workers on this host.
+    /// The limits of all live workers on this host, and once more this one's.
     neighbours: Vec<Capacity>,
     next_sweep: Instant,
     next_check_in: Instant,
@@ -207,22 +207,40 @@ impl Worker {
                     RETRY_PAUSE.min(self.settings.poll)
                 }
             };
-            if self.supervisors.wait(&self.bell, pause, tell) {
-                self.next_sweep = Instant::now();
-            }
+            self.sleep(pause, tell);
         }
         let _ = self.spool.check_out();
         Ok(())
     }
 
+    fn sleep(&mut self, pause: Duration, tell: &mut dyn FnMut(Event)) {
+        let until = Instant::now() + pause;
+        loop {
+            match self.supervisors.wait(&self.bell, until.saturating_duration_since(Instant::now()), tell) {
+                // The end of its job rings the bell too, and one round is enough.
+                Woken::ByReply if self.wakers.is_listening() => {}
+                Woken::ByDeath => return self.next_sweep = Instant::now(),
+                _ => return,
+            }
+        }
+    }
+
     /// One round of work, and how long to sleep after it; `None` to exit.
     fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         self.spool.require_genuine()?;
+        let _ = self.wakers.watch(&self.spool);
         // Trouble with one lost job must not keep the others from starting.
         let sweeps = Instant::now() >= self.next_sweep;
         let swept = if sweeps { self.sweep(tell) } else { Ok(()) };
         let any_failed = self.conditions.settle(&self.spool);
-        let mut busy = self.schedule(tell)? || self.awaits_a_time();
+        let mut started_a_job = false;
+        let mut busy = self.schedule(&mut |event| {
+            started_a_job = true;
+            tell(event);
+        })? || self.awaits_a_time();
+        if self.neighbours.len() > 2 || self.wakers.nap_left().is_some() {
+            self.wakers.count_round(started_a_job);
+        }
         swept?;
         if any_failed? || sweeps || self.hook_runner.is_some() || !busy && self.settings.idle_exit.is_some() {
             busy |= self.tend_hooks()?;
@@ -231,6 +249,7 @@ impl Worker {
         if let Some(begin) = self.conditions.next_begin() {
             pause = pause.min(begin.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default());
         }
+        pause = pause.min(self.wakers.nap_left().unwrap_or(pause));
         if self.hook_runner.is_some() {
             pause = pause.min(HOOK_POLL);
         }

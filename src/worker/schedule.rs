@@ -41,7 +41,8 @@ impl Worker {
         // Without the lock, two workers would both see the same cores free.
         let lock = spool.lock_host()?;
         let others = spool.others()?;
-        self.wakers.include(&others);
+        // Polling covers a member who cannot be watched yet.
+        others.iter().for_each(|other| drop(self.wakers.watch(other)));
         let members: Vec<Holdings> = [spool].into_iter().chain(&others).map(Holdings::of).collect::<Result<_, _>>()?;
         let (own, of_others) = (&members[0], &members[1..]);
         let recording = own.here().count() - own.running_here().count();

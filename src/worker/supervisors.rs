@@ -23,6 +23,14 @@ pub struct Supervisors {
     all: Vec<Link>,
 }
 
+pub enum Woken {
+    /// A supervisor that may have held a claim has died.
+    ByDeath,
+    ByReply,
+    /// By the bell, or the timeout.
+    Otherwise,
+}
+
 struct Link {
     child: Child,
     process: Process,
@@ -119,10 +127,12 @@ impl Supervisors {
             .for_each(|link| link.hang_up(LinkState::Retired));
     }
 
-    /// Sleeps until there is news, and says whether a supervisor died that may have held a claim.
-    pub fn wait(&mut self, bell: &Bell, timeout: Duration, tell: &mut dyn FnMut(Event)) -> bool {
+    /// Sleeps until there is news.
+    pub fn wait(&mut self, bell: &Bell, timeout: Duration, tell: &mut dyn FnMut(Event)) -> Woken {
         let sockets: Vec<BorrowedFd> = self.all.iter().map(|link| link.socket.as_fd()).collect();
-        let mut has_news = bell.wait(Some(timeout), &sockets).into_iter();
+        let (has_rung, has_news) = bell.listen(Some(timeout), &sockets);
+        let only_replies = !has_rung && has_news.contains(&true);
+        let mut has_news = has_news.into_iter();
         let mut any_died = false;
         self.all.retain_mut(|link| {
             if has_news.next() != Some(true) {
@@ -141,7 +151,11 @@ impl Supervisors {
             }
             true
         });
-        any_died
+        match (any_died, only_replies) {
+            (true, _) => Woken::ByDeath,
+            (_, true) => Woken::ByReply,
+            _ => Woken::Otherwise,
+        }
     }
 }
 

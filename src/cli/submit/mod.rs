@@ -35,7 +35,7 @@ const WORKER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// It prints each job's id and returns; from then on the job survives any crash. A script is copied
 /// at submit, and its "#BTQ --cores 4" lines set options, which the command line overrides. The job
 /// gets this shell's environment and umask.
-#[derive(clap::Parser)]
+#[derive(clap::Parser, Default)]
 #[command(name = "btrun-submit", version, override_usage = USAGE, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten, next_help_heading = "Job options, also for #BTQ lines")]
@@ -62,6 +62,16 @@ pub struct Args {
     /// A script and its arguments, or after -- a command, whose words no shell will touch
     #[arg(value_name = "SCRIPT", trailing_var_arg = true, help_heading = "Arguments")]
     words: Vec<OsString>,
+}
+
+impl Args {
+    /// Setting up the parser is a fifth of the start-up, and a command without options needs none.
+    pub fn from_command_line() -> Self {
+        match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+            [dashes, words @ ..] if dashes == "--" => Self { words: words.into(), ..Self::default() },
+            _ => clap::Parser::parse(),
+        }
+    }
 }
 
 const USAGE: &str = "btrun-submit [OPTIONS] -- COMMAND [ARG]...

@@ -128,6 +128,7 @@ fn spool_for(host: Option<usize>, pid: i32) -> Spool {
             me: Actor { host: Host::parse(&format!("{number}@00000000")).unwrap(), process },
             network: world.conditions.network && host.is_some(),
             member: None,
+            hint: Default::default(),
         }
     })
 }
