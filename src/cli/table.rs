@@ -6,31 +6,50 @@ use unicode_width::UnicodeWidthStr;
 use super::output::Output;
 use crate::job::printable;
 
+/// One row: its cells, printable and separated by tabs.
+pub struct Cells(String);
+
+impl Cells {
+    pub fn new<S: Into<String>>(cells: impl IntoIterator<Item = S>) -> Self {
+        let mut line = String::with_capacity(128);
+        for cell in cells.into_iter().map(Into::into) {
+            line.push_str(&printable(if cell.is_empty() { "-" } else { &cell }));
+            line.push('\t');
+        }
+        line.pop();
+        Self(line)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.split('\t').map(|cell| (cell, if cell.is_ascii() { cell.len() } else { cell.width() }))
+    }
+}
+
 #[derive(Default)]
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    rows: Vec<Cells>,
 }
 
 impl Table {
     pub fn push<S: Into<String>>(&mut self, cells: impl IntoIterator<Item = S>) {
-        let shown = |cell: String| match printable(&cell) {
-            escaped if escaped.len() != cell.len() => escaped.into_owned(),
-            _ if cell.is_empty() => "-".into(),
-            _ => cell,
-        };
-        self.rows.push(cells.into_iter().map(Into::into).map(shown).collect());
+        self.push_cells(Cells::new(cells));
+    }
+
+    pub fn push_cells(&mut self, cells: Cells) {
+        self.rows.push(cells);
     }
 
     pub fn print(&self, out: &mut Output) -> Result<()> {
-        let columns = self.rows.first().map_or(0, Vec::len);
-        let width = |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
-        let widths: Vec<usize> = (0..columns.saturating_sub(1)).map(width).collect();
+        let mut widths = vec![0; self.rows.first().map_or(0, |row| row.iter().count() - 1)];
+        for row in &self.rows {
+            widths.iter_mut().zip(row.iter()).for_each(|(widest, (_, width))| *widest = width.max(*widest));
+        }
         let mut line = String::new();
         for row in &self.rows {
             line.clear();
-            for (column, cell) in row.iter().enumerate() {
+            for (column, (cell, width)) in row.iter().enumerate() {
                 line.push_str(cell);
-                line.extend(std::iter::repeat_n(' ', widths.get(column).map_or(0, |width| width + 1 - cell.width())));
+                line.extend(std::iter::repeat_n(' ', widths.get(column).map_or(0, |widest| widest + 1 - width)));
             }
             out.line(&line)?;
         }
@@ -38,6 +57,6 @@ impl Table {
     }
 
     pub fn print_tabbed(&self, out: &mut Output) -> Result<()> {
-        self.rows.iter().try_for_each(|row| out.line(row.join("\t")))
+        self.rows.iter().try_for_each(|row| out.line(&row.0))
     }
 }

@@ -88,7 +88,7 @@ impl TextPath {
 /// `text` with every character that could steer a terminal, or break a line, spelled out.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    if text.bytes().all(|byte| (b' '..0x7f).contains(&byte)) || !text.contains(steers) {
         return text.into();
     }
     let mut shown = String::new();

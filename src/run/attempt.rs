@@ -12,12 +12,13 @@ use super::ending::ending;
 use super::limits::Limits;
 use super::outputs::Streams;
 use super::pin::Pin;
+use super::recorder::{Recorder, SHORT_JOB};
 use super::start::{start, start_rescue};
 use super::tenure::Tenure;
 use super::tree::Tree;
 use super::watch::{Interruption, Subject, watch};
 use super::{Assignment, Placement, Reply, Supervisor, hook};
-use crate::job::{Attempt, Ending, JobId, Outcome, Reason};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec};
 use crate::os;
 use crate::spool::{Begin, Claim, Runnable};
 
@@ -157,7 +158,9 @@ impl Holder<'_> {
             }
             _ => {
                 let [_, error_log] = spool.log_paths(&self.tenure.claim());
-                self.finish(&attempt, &ending(spec, &started, &ended, &error_log)) && !ended.has_children
+                let ending = ending(spec, &started, &ended, &error_log);
+                self.hand_to_recorder(spec, &attempt, &ending).unwrap_or_else(|| self.finish(&attempt, &ending))
+                    && !ended.has_children
             }
         }
     }
@@ -198,6 +201,18 @@ impl Holder<'_> {
             }
         }
         Ok(())
+    }
+
+    /// `None` if the job has to be finished by itself.
+    fn hand_to_recorder(&self, spec: &Spec, attempt: &Attempt, ending: &Ending) -> Option<bool> {
+        let Supervisor { spool, recorder, .. } = self.supervisor;
+        let is_short =
+            ending.finished_at.duration_since(attempt.started_at).unsigned_abs() < SHORT_JOB && !spool.is_on_network();
+        let recorder = is_short.then(|| recorder.get_or_init(|| Recorder::start(spool.clone()).ok()))?.as_ref()?;
+        let mut claim = self.tenure.claim();
+        let ended = spool.end_early(&claim, spec, attempt, ending).ok()??;
+        claim.clone_from(&ended.claim);
+        Some(recorder.take(ended))
     }
 
     fn finish(&self, attempt: &Attempt, ending: &Ending) -> bool {

@@ -1,6 +1,5 @@
 //! The environment that a job sees.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -39,6 +38,7 @@ pub fn inherited(
     kept.chain(OF_THE_HOST.iter().filter_map(move |name| Some((name.into(), of_host(name)?))))
 }
 
+/// Of two values for one name, the later counts.
 pub fn for_attempt(
     stored: &StoredSpec,
     launch: &Launch,
@@ -46,11 +46,11 @@ pub fn for_attempt(
     host_has_gpus: bool,
     pin: Option<Pin>,
     of_host: impl Fn(&str) -> Option<OsString>,
-) -> BTreeMap<OsString, OsString> {
+) -> Vec<(OsString, OsString)> {
     let needs = stored.spec.needs;
     let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
 
-    let mut variables: BTreeMap<OsString, OsString> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
+    let mut variables: Vec<(OsString, OsString)> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
     variables.extend(inherited(launch, of_host).filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
     if pin.is_some() {
         variables.extend(pin::NO_BINDING.iter().map(|(name, value)| pair(name, value)));

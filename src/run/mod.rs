@@ -10,12 +10,14 @@ mod limits;
 mod outputs;
 mod pin;
 mod protocol;
+mod recorder;
 mod sampler;
 mod start;
 mod tenure;
 pub mod tree;
 mod watch;
 
+use std::cell::OnceCell;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -30,6 +32,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 pub use outputs::{keep_aside, sync_file};
 pub use protocol::{Assignment, Placement, Reply, SUPERVISE_FLAG};
+use recorder::Recorder;
 use tenure::Keeper;
 pub use watch::TIME_LIMIT_GRACE;
 
@@ -44,6 +47,8 @@ struct Supervisor {
     worker: UnixStream,
     bell: Bell,
     keeper: Keeper,
+    /// Started by the first short job.
+    recorder: OnceCell<Option<Recorder>>,
     asked_to_look: Arc<AtomicBool>,
     terminated: Arc<AtomicBool>,
 }
@@ -76,7 +81,7 @@ impl Supervisor {
         let terminated = bell.catch(&[Signal::SIGTERM, Signal::SIGINT])?;
         let spool = Spool::open_existing(spool_root, Actor::current()?)?.context("the spool is gone")?.anchored()?;
         let keeper = Keeper::start(spool.clone(), bell.ringer())?;
-        Ok(Self { spool, worker, bell, keeper, asked_to_look, terminated })
+        Ok(Self { spool, worker, bell, keeper, recorder: OnceCell::new(), asked_to_look, terminated })
     }
 
     fn serve(&self) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Starting a job's first process.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -47,7 +46,12 @@ pub fn start(
     let started = Streams::open(&job.stored, logs, attempt.number == 1).and_then(|streams| {
         let spawn = |program: &Path, words: &[OsString]| {
             let mut command = Command::new(program);
-            command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&variables).current_dir(&*spec.workdir);
+            command
+                .arg0(&words[0])
+                .args(&words[1..])
+                .env_clear()
+                .envs(variables.iter().map(|(name, value)| (name, value)))
+                .current_dir(&*spec.workdir);
             command.stdin(Stdio::null()).stdout(streams.files[0].try_clone()?).stderr(streams.files[1].try_clone()?);
             // Its own group, so that `kill 0` in the job spares the supervisor.
             tree::with_mark(attempt.token, || limits.spawn(command.process_group(0)))
@@ -74,7 +78,11 @@ pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, start
             environment::for_attempt(&job.stored, &job.launch, attempt, false, None, |name| std::env::var_os(name));
         let (program, words) = command_line(job, script_path, &variables)?;
         let mut command = Command::new(program);
-        command.args(&words[1..]).env_clear().envs(&variables).env(TaskInfo::RESCUE_VARIABLE, "1");
+        command
+            .args(&words[1..])
+            .env_clear()
+            .envs(variables.iter().map(|(name, value)| (name, value)))
+            .env(TaskInfo::RESCUE_VARIABLE, "1");
         command.stdin(Stdio::null()).stderr(started.streams.files[1].try_clone()?);
         anyhow::Ok(tree::with_mark(attempt.token, || command.spawn())?.id() as i32)
     };
@@ -85,10 +93,10 @@ pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, start
 fn command_line(
     job: &Runnable,
     script_path: &Path,
-    variables: &BTreeMap<OsString, OsString>,
+    variables: &[(OsString, OsString)],
 ) -> Result<(PathBuf, Vec<OsString>)> {
     let spec = &job.stored.spec;
-    let path = variables.get(OsStr::new("PATH")).map(OsString::as_os_str);
+    let path = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let find = |program: &OsStr| {
         find_program(program, path, &spec.workdir).or_else(|| find_program(program, None, &spec.workdir))
     };

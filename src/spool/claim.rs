@@ -1,4 +1,4 @@
-//! A job's life in `cur/`: claimed, started, and finished or put back.
+//! A job's life in `cur/`: claimed, started and kept.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::disk::Durability;
 use super::error::Optional;
 use super::files::json_line;
-use super::keys::{Tenant, key_of};
+
 use super::{
-    Area, Bucket, CANCEL_FILE, Claim, Finished, LAUNCH_FILE, Purpose, Result, SCRIPT_FILE, SPEC_FILE, Spool,
-    SpoolError, Ticket, Waiting,
+    CANCEL_FILE, Claim, Finished, LAUNCH_FILE, Purpose, Result, SCRIPT_FILE, SPEC_FILE, Spool, SpoolError, Ticket,
+    Waiting,
 };
-use crate::job::{Attempt, Digest, Ending, JobId, Launch, Outcome, Record, Spec, StoredSpec, Token};
+use crate::job::{Attempt, Digest, JobId, Launch, Record, Spec, StoredSpec, Token};
 use crate::os::{Actor, Process};
 
 /// What the holder of a fresh claim is to do.
@@ -62,6 +62,15 @@ impl Spool {
 
     pub fn log_paths(&self, claim: &Claim) -> [PathBuf; 2] {
         log_paths(&self.claim_dir(claim), claim.token)
+    }
+
+    /// The claims that run jobs, and how many others this host has made since it was started.
+    pub fn running_claims(&self) -> Result<(Vec<Claim>, usize)> {
+        let (running, others): (Vec<String>, Vec<String>) =
+            self.list(&self.cur_dir())?.into_iter().partition(|name| Claim::is_run(name));
+        let (host, boot) = (self.me.host.to_string(), format!("{:08x}.", self.me.process.instance.boot));
+        let others_here = others.iter().filter(|name| Claim::is_from(name, &host, &boot)).count();
+        Ok((running.iter().filter_map(|name| Claim::parse(name)).collect(), others_here))
     }
 
     pub fn claims(&self) -> Result<Vec<Claim>> {
@@ -166,7 +175,7 @@ impl Spool {
 
     /// A record grows by whole lines, so a torn write loses nothing. The last intact line counts,
     /// except that none without an ending replaces one with an ending.
-    fn write_record(&self, claim: &Claim, record: &Record, durability: Durability) -> Result<()> {
+    pub(super) fn write_record(&self, claim: &Claim, record: &Record, durability: Durability) -> Result<()> {
         self.append_record(&record_path(&self.claim_dir(claim), claim.token), record, durability)
     }
 
@@ -183,68 +192,6 @@ impl Spool {
             records.max_by_key(|record| record.ending.is_some()).unwrap_or_default()
         };
         Ok(self.read(&record_path(job_dir, token)).optional()?.map(last_intact))
-    }
-
-    /// Frees the resources of an attempt whose processes are gone, so that the next job need not wait
-    /// for this one's syncs. If the holder dies now, recovery finds what it would have found before.
-    pub fn release(&self, claim: &Claim) -> Result<Option<Claim>> {
-        let released = Claim { purpose: Purpose::Recover { lost: claim.token }, ..claim.clone() };
-        Ok(self.move_to(&self.claim_dir(claim), &self.claim_dir(&released))?.then_some(released))
-    }
-
-    /// Records the ending and moves the job to the history, or back into the queue for a retry. The job's
-    /// outputs must be synced already. `false` if the claim is gone. Safe to repeat after an error.
-    pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {
-        let dir = self.claim_dir(claim);
-        let succeeded = ending.outcome == Outcome::Done;
-        let record =
-            Record { attempt: attempt.cloned(), ending: Some(ending.clone()), priority: Some(claim.ticket.priority) };
-        // The commit point: from here on, recovery adopts this result rather than run the job again.
-        let committed = self.write_record(claim, &record, Durability::Synced);
-        match committed.and_then(|()| self.sync(&dir)).and_then(|()| self.sync(&self.cur_dir())) {
-            Err(error) if error.is_not_found() => return Ok(false),
-            Err(error) if is_damage(&error) && !succeeded => {}
-            other => other?,
-        }
-
-        let spec = match self.load_spec(&dir, claim.ticket.id) {
-            Err(error) if error.may_pass() => return Err(error),
-            loaded => loaded.ok().map(|stored| stored.spec),
-        };
-        // Decided here, so that a recovery which adopts the failure retries the job too.
-        let retries = spec.as_ref().map_or(0, |spec| spec.retries);
-        if let Some(attempt) = attempt.filter(|_| retries > 0 && ending.outcome.is_worth_a_retry()) {
-            let earlier = self.attempts_before_reopening(&dir)?;
-            if (1..=retries).contains(&attempt.number.saturating_sub(earlier)) {
-                return self.requeue(claim, attempt.number);
-            }
-        }
-        if spec.as_ref().is_some_and(|spec| spec.has_hook) {
-            self.note_hook(&claim.ticket)?;
-        }
-        let key = spec.as_ref().and_then(key_of);
-        let bucket = self.open_bucket(if succeeded { Area::Done } else { Area::Failed }, 0)?;
-        let order = ending.finished_at.as_microsecond().max(0) as u64;
-        let finished = Finished { bucket, order, id: claim.ticket.id, token: claim.token };
-        if !self.move_into(&dir, bucket, &finished.to_string())? {
-            return Ok(false);
-        }
-        // Neither is synced: recovery redoes a lost move, and the next submit clears a stale key.
-        if let Some(key) = key {
-            let _ = self.release_key(key, Tenant::of(&claim.ticket));
-        }
-        Ok(true)
-    }
-
-    /// Puts the job back at the front of the queue. `false` if the claim is gone.
-    pub fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
-        let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
-        let waiting =
-            Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };
-        let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;
-        // Best effort: if the move is lost, recovery makes it again.
-        let _ = self.sync_bucket(bucket);
-        Ok(moved)
     }
 
     /// If the job is to be cancelled, the time it gets between TERM and KILL.

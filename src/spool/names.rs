@@ -168,6 +168,15 @@ impl Claim {
         spelled_as(claim, name)
     }
 
+    /// These two tell from a name what parsing it would, at a fraction of the cost.
+    pub(super) fn is_run(name: &str) -> bool {
+        name.split(',').nth(3).is_some_and(|purpose| purpose.starts_with("run."))
+    }
+
+    pub(super) fn is_from(name: &str, host: &str, boot: &str) -> bool {
+        split(name).is_some_and(|([_, its_host, _, _, process], _)| its_host == host && process.starts_with(boot))
+    }
+
     /// The GPUs that the job was given, if this claim is for running it.
     pub fn running_on(&self) -> Option<GpuSet> {
         match self.purpose {

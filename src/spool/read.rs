@@ -132,7 +132,7 @@ impl Spool {
         waiting.extend([queued?, blocked?, self.all_in(Area::Held)?, held?].into_iter().flatten().map(Entry::Waiting));
         let mut claims = self.claims()?;
         claims.sort_by_key(|claim| claim.ticket.order);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::with_capacity(waiting.len());
         let entries =
             claims.into_iter().map(Entry::Claimed).chain(waiting).chain(before.into_iter().map(Entry::Claimed));
         Ok(entries.filter(|entry| seen.insert(entry.id())).collect())

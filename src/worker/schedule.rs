@@ -14,8 +14,8 @@ use crate::os;
 use crate::run::{Assignment, Placement};
 use crate::spool::{Claim, Entry, Note, Purpose, Spool, Waiting};
 
-/// When the disk is slower than the jobs, no more supervisors than this pile up behind it.
-const MAX_RECORDING: usize = 32;
+/// When the disk is slower than the jobs, no more than this pile up behind it.
+const MAX_RECORDING: usize = 128;
 
 struct Claimer<'a> {
     spool: &'a Spool,
@@ -45,13 +45,13 @@ impl Worker {
         others.iter().for_each(|other| drop(self.wakers.watch(other)));
         let members: Vec<Holdings> = [spool].into_iter().chain(&others).map(Holdings::of).collect::<Result<_, _>>()?;
         let (own, of_others) = (&members[0], &members[1..]);
-        let recording = own.here().count() - own.running_here().count();
+
         if members.iter().map(Holdings::cores_here).sum::<u64>() >= u64::from(limits.cores)
-            || recording >= MAX_RECORDING
+            || own.errands >= MAX_RECORDING
         {
             return Ok(true);
         }
-        let is_working = own.here().next().is_some() || of_others.iter().any(|other| other.cores_here() > 0);
+        let is_working = own.errands > 0 || members.iter().any(|member| member.cores_here() > 0);
         if spool.is_drained(&spool.me().host)? {
             return Ok(is_working);
         }

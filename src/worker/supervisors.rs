@@ -15,6 +15,7 @@ use crate::os::{Bell, Process, respawn_self};
 use crate::run::{Assignment, Reply, SUPERVISE_FLAG, tree};
 use crate::spool::Spool;
 
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Supervisors {
@@ -43,7 +44,7 @@ struct Link {
 enum LinkState {
     Idle,
     Busy,
-    /// Told to exit, with no claim to its name.
+    /// Told to exit, with no job to run.
     Retired,
 }
 
@@ -139,8 +140,8 @@ impl Supervisors {
                 return true;
             }
             let Some(replies) = link.receive() else {
-                any_died |= link.state == LinkState::Busy;
-                let _ = link.child.wait();
+                // An idle one may still have been recording jobs.
+                any_died |= !link.child.wait().is_ok_and(|status| status.success()) || link.state == LinkState::Busy;
                 return false;
             };
             for reply in replies {
@@ -160,10 +161,14 @@ impl Supervisors {
 }
 
 impl Drop for Supervisors {
-    /// Idle supervisors end with the worker; busy ones when their job does.
+    /// Idle supervisors end with the worker, once they have recorded their jobs; busy ones when their job does.
     fn drop(&mut self) {
         for link in self.all.iter_mut().filter(|link| link.state != LinkState::Busy) {
-            let _ = link.child.kill().and_then(|()| link.child.wait());
+            link.hang_up(LinkState::Retired);
+            let _ = link.socket.set_read_timeout(Some(EXIT_PATIENCE));
+            if link.socket.read_to_end(&mut Vec::new()).is_ok() {
+                let _ = link.child.wait();
+            }
         }
     }
 }

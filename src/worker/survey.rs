@@ -14,21 +14,21 @@ pub type Pins = Vec<(JobId, Vec<usize>)>;
 /// One member's claims: in a private spool, all there are.
 pub struct Holdings<'a> {
     pub spool: &'a Spool,
-    all: Vec<Claim>,
+    /// On any host.
+    running: Vec<Claim>,
+    /// On this host, claims that run nothing: mostly jobs that are being recorded.
+    pub errands: usize,
 }
 
 impl<'a> Holdings<'a> {
     pub fn of(spool: &'a Spool) -> Result<Self> {
-        Ok(Self { spool, all: spool.claims()? })
+        let (running, errands) = spool.running_claims()?;
+        Ok(Self { spool, running, errands })
     }
 
     /// A claim from an earlier boot counts as nothing, since only its owner can clear it.
-    pub fn here(&self) -> impl Iterator<Item = &Claim> {
-        self.all.iter().filter(|claim| self.spool.me().shares_boot_with(&claim.owner))
-    }
-
     pub fn running_here(&self) -> impl Iterator<Item = &Claim> {
-        self.here().filter(|claim| claim.running_on().is_some())
+        self.running.iter().filter(|claim| self.spool.me().shares_boot_with(&claim.owner))
     }
 
     pub fn cores_here(&self) -> u64 {
@@ -50,8 +50,8 @@ impl Starts {
     pub fn survey(&mut self, members: &[Holdings], known: &mut KnownTerms) -> Result<(Vec<Running>, Rations)> {
         let (mut running, mut rations) = (Vec::new(), Rations::default());
         let (earlier, now) = (std::mem::take(&mut self.0), Timestamp::now());
-        for Holdings { spool, all } in members {
-            for claim in all {
+        for Holdings { spool, running: claims, .. } in members {
+            for claim in claims {
                 let Some(gpu_ids) = claim.running_on() else { continue };
                 let want =
                     Want { needs: claim.ticket.needs, terms: known.of_running(spool, claim)?.unwrap_or_default() };

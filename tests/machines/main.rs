@@ -4,3 +4,4 @@ mod outages;
 mod power;
 mod rig;
 mod sharing;
+mod traffic;

@@ -192,6 +192,10 @@ impl Site<'_> {
         listing.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    pub fn spool_on_server(&self) -> String {
+        format!("{DISK}/export/{}/spool", self.notes.file_name().unwrap().display())
+    }
+
     pub fn say(&self, what: &str) {
         self.rig.say(&format!("{}: {what}", self.mount));
     }

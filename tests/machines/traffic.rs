@@ -7,7 +7,9 @@ const POLLS: u64 = 24;
 
 /// The requests that the guest has sent so far.
 fn requests(site: &Site, guest: &str) -> u64 {
-    site.sh(guest, "while read -r key calls _; do [[ $key != rpc ]] || echo $calls; done </proc/net/rpc/nfs").parse().unwrap()
+    site.sh(guest, "while read -r key calls _; do [[ $key != rpc ]] || echo $calls; done </proc/net/rpc/nfs")
+        .parse()
+        .unwrap()
 }
 
 fn cost(site: &Site, guest: &str, what: &str, script: &str, times: u64) -> u64 {
@@ -25,7 +27,13 @@ fn requests_follow_the_work_and_not_the_depth_of_the_queue() {
     for site in rig.nfs_sites() {
         site.sh(BETA, "btrun-q ls");
         cost(&site, BETA, "for a lone submit", "for n in {1..10}; do btrun-submit -- true; done", 10);
-        cost(&site, BETA, "for each job of an array", &format!("btrun-submit --array 1-{} -- true", JOBS - 10), JOBS - 10);
+        cost(
+            &site,
+            BETA,
+            "for each job of an array",
+            &format!("btrun-submit --array 1-{} -- true", JOBS - 10),
+            JOBS - 10,
+        );
         cost(&site, ALPHA, "to run a job", "btrun-worker --cores 2 --until-empty 2>/dev/null", JOBS);
 
         let idle = format!("sleep {POLLS}");

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::fields::{COLUMNS, FIELDS, Field, Row};
 use super::select::{Scope, Selection};
 use crate::cli::output::{Output, report};
-use crate::cli::table::Table;
+use crate::cli::table::{Cells, Table};
 use crate::spool::Spool;
 
 #[derive(clap::Args, Default)]
@@ -61,10 +61,10 @@ fn list(members: &[Spool], selection: &Selection, scope: Scope, format: &Format)
         selection.entries(members, scope)?.iter().try_for_each(|(_, entry)| out.line(entry.id()))?;
         return out.flush();
     }
-    let mut rows = selection.jobs(members, scope)?.map(|job| job.map(|(spool, job)| Row::new(spool, job)));
+
     if format.json {
         let fields = if format.fields.is_empty() { FIELDS } else { &format.fields };
-        rows.try_for_each(|row| out.json(&row?.object(fields, &[])))?;
+        selection.map_jobs(members, scope, Row::new)?.try_for_each(|row| out.json(&row?.object(fields, &[])))?;
         return out.flush();
     }
 
@@ -83,15 +83,21 @@ fn list(members: &[Spool], selection: &Selection, scope: Scope, format: &Format)
     if !format.no_header {
         table.push(columns.iter().map(|(heading, _)| heading));
     }
-    for row in rows {
-        let row = row?;
+    let digest = |spool, job| {
+        let row = Row::new(spool, job);
         // The default table shows a scheduler's id where a local job has its pid.
         let native_id =
-            row.job.news.as_ref().and_then(|news| news.native_id.clone()).filter(|_| format.fields.is_empty());
-        table.push(columns.iter().map(|(heading, field)| {
-            native_id.clone().filter(|_| heading == "PID").unwrap_or_else(|| field.text(&row))
-        }));
-        warnings.extend(row.warning.map(|warning| format!("warning: job {}: {warning}", row.job.entry.id())));
+            row.job.news.as_ref().and_then(|news| news.native_id.as_ref()).filter(|_| format.fields.is_empty());
+        let cell = |(heading, field): &(String, Field)| {
+            native_id.filter(|_| heading == "PID").cloned().unwrap_or_else(|| field.text(&row))
+        };
+        let line = Cells::new(columns.iter().map(cell));
+        (line, row.warning.as_ref().map(|warning| format!("warning: job {}: {warning}", row.job.entry.id())))
+    };
+    for digested in selection.map_jobs(members, scope, digest)? {
+        let (line, warning) = digested?;
+        table.push_cells(line);
+        warnings.extend(warning);
     }
     if format.fields.is_empty() { table.print(&mut out) } else { table.print_tabbed(&mut out) }?;
     out.flush()?;

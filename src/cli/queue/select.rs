@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use wildmatch::WildMatch;
@@ -12,6 +13,11 @@ use wildmatch::WildMatch;
 use crate::cli::output::usage;
 use crate::job::{JobId, State};
 use crate::spool::{Area, Entry, Job, Spool};
+
+/// Jobs are read this many at a time, so that a listing starts to print before all are read.
+const BLOCK: usize = 4096;
+const MIN_SHARE: usize = 64;
+const MAX_THREADS: usize = 8;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Selection {
@@ -77,12 +83,13 @@ impl Selection {
         self.state.iter().any(|state| state.is_final())
     }
 
-    /// The selected jobs, read one at a time.
-    pub fn jobs<'a>(
+    /// What `digest` makes of each selected job. They are read as they are needed, on several threads.
+    pub fn map_jobs<'a, T: Send + 'a>(
         &'a self,
         members: &'a [Spool],
         scope: Scope,
-    ) -> Result<impl Iterator<Item = Result<(&'a Spool, Job)>> + 'a> {
+        digest: impl Fn(&'a Spool, Job) -> T + Sync + 'a,
+    ) -> Result<impl Iterator<Item = Result<T>> + 'a> {
         let glob = self.name.as_deref().map(WildMatch::new);
         // The folder may be gone, and its jobs still in the history.
         let dir = self.dir.as_ref().map(|dir| dir.canonicalize().or_else(|_| std::path::absolute(dir))).transpose()?;
@@ -95,17 +102,24 @@ impl Selection {
                 && self.batch.as_ref().is_none_or(|batch| stored.is_some_and(|stored| stored.batch.starts_with(batch)))
                 && self.user.as_ref().is_none_or(|user| stored.is_some_and(|stored| stored.spec.user == *user))
         };
-        let read = move |(spool, entry): (&'a Spool, Entry)| match spool.job(&entry) {
-            Ok(job) => job.filter(&matches).map(|job| Ok((spool, job))),
+        let read = move |(spool, entry): &(&'a Spool, Entry)| match spool.job(entry) {
+            Ok(job) => job.filter(&matches).map(|job| Ok(digest(spool, job))),
             Err(error) => Some(Err(error.into())),
         };
-        Ok(self.candidates(members, scope)?.into_iter().filter_map(read).take(scope.limit().unwrap_or(usize::MAX)))
+
+        let is_remote = members[0].is_on_network();
+        let (candidates, limit) = (self.candidates(members, scope)?, scope.limit().unwrap_or(usize::MAX));
+        let block = limit.clamp(MIN_SHARE, BLOCK);
+        let blocks = (0..candidates.len()).step_by(block);
+        let read_block =
+            move |first| in_parallel(&candidates[first..candidates.len().min(first + block)], is_remote, &read);
+        Ok(blocks.flat_map(read_block).take(limit))
     }
 
     /// Like `jobs`, without opening any file if names are enough.
     pub fn entries<'a>(&'a self, members: &'a [Spool], scope: Scope) -> Result<Vec<(&'a Spool, Entry)>> {
         if self.has_filter() {
-            return self.jobs(members, scope)?.map(|found| found.map(|(spool, job)| (spool, job.entry))).collect();
+            return self.map_jobs(members, scope, |spool, job| (spool, job.entry))?.collect();
         }
         self.candidates(members, scope)
     }
@@ -153,6 +167,26 @@ impl Scope {
             _ => None,
         }
     }
+}
+
+fn in_parallel<I: Sync, T: Send>(items: &[I], is_remote: bool, read: &(impl Fn(&I) -> Option<T> + Sync)) -> Vec<T> {
+    let read_all = |items: &[I]| items.iter().filter_map(read).collect::<Vec<T>>();
+    if items.len() <= MIN_SHARE {
+        return read_all(items);
+    }
+    // Threads that wait for a file server need no cores.
+    let threads =
+        if is_remote { MAX_THREADS } else { thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) };
+    thread::scope(|scope| {
+        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || read_all(share)));
+        let mut shares = items.chunks(items.len().div_ceil(threads));
+        let (first, others) = (shares.next().unwrap_or_default(), shares.map(start).collect::<Vec<_>>());
+        let mut all = read_all(first);
+        for (share, thread) in others {
+            all.extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| read_all(share)));
+        }
+        all
+    })
 }
 
 fn gather(

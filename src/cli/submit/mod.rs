@@ -28,6 +28,8 @@ use crate::target::{Choice, Config, Demand};
 use crate::worker::fit::Offers;
 use crate::worker::{Settings, detach};
 
+/// Small, so that workers have something to do while the rest is written.
+const FIRST_CHUNK: usize = 32;
 const WORKER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Put a command, a script or a list of commands into the queue
@@ -132,7 +134,9 @@ pub fn run(args: Args) -> Result<bool> {
     let mut ids = Vec::new();
     let mut batch = spool.batch(&launch);
     let mut jobs = source.jobs(&spec);
-    while let chunk @ [_, ..] = &jobs.by_ref().take(Batch::CHUNK).collect::<Vec<_>>()[..] {
+    while let chunk @ [_, ..] =
+        &jobs.by_ref().take(if ids.is_empty() { FIRST_CHUNK } else { Batch::CHUNK }).collect::<Vec<_>>()[..]
+    {
         submit_chunk(&mut batch, chunk, &mut ids)?;
         // After publishing, or a worker that is about to leave could be counted on.
         starter.ensure_worker(&spool, &spec)?;

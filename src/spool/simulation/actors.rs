@@ -208,12 +208,22 @@ pub fn work(spool: &Spool) -> Result<bool> {
         let Some(renewed) = persist(|| spool.renew(&claim)) else { return Ok(true) };
         claim = renewed;
     }
-    if !spool.is_on_network() {
-        claim = spool.release(&claim).ok().flatten().unwrap_or(claim);
-    }
+
     let outcome = if below(3) == 0 { Outcome::failed(Reason::Exit, "exit code 1") } else { Outcome::Done };
     let ending = Ending::without_process(outcome, spool.disk.now());
     world(|world| world.journal.ended(claim.ticket.id, &attempt, &ending.outcome));
+    let spec = world(|world| world.journal.spec_of(claim.ticket.id));
+    if let Some(ended) =
+        (below(2) == 0).then(|| spool.end_early(&claim, &spec, &attempt, &ending).ok().flatten()).flatten()
+    {
+        claim = ended.claim.clone();
+        if spool.finish_together(&[ended], below(4) == 0).is_ok() {
+            world(|world| world.journal.delivered(claim.ticket.id, &attempt));
+            return Ok(true);
+        }
+    } else if !spool.is_on_network() {
+        claim = spool.release(&claim).ok().flatten().unwrap_or(claim);
+    }
     if persist(|| spool.finish(&claim, Some(&attempt), &ending)) {
         world(|world| world.journal.delivered(claim.ticket.id, &attempt));
     }

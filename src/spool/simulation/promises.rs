@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::actors::{self, CORES};
 use super::world::{HOSTS, Running, inspect, world};
-use crate::job::{Attempt, JobId, Outcome, Reason, Token};
+use crate::job::{Attempt, JobId, Outcome, Reason, Spec, Token};
 use crate::os::Actor;
 use crate::spool::{Admission, End, Entry, Runnable, Spool};
 
@@ -26,6 +26,7 @@ pub struct Journal {
 #[derive(Default)]
 struct History {
     name: String,
+    spec: Option<Spec>,
     cancelled: bool,
     starts: Vec<i32>,
     endings: HashMap<i32, Outcome>,
@@ -103,6 +104,10 @@ impl Journal {
         self.jobs.get(&id).is_some_and(|job| job.endings.values().any(|outcome| *outcome == Outcome::Done))
     }
 
+    pub fn spec_of(&self, id: JobId) -> Spec {
+        self.jobs[&id].spec.clone().unwrap()
+    }
+
     pub fn claimed(&mut self, id: JobId) -> Turn {
         self.turns += 1;
         let job = self.jobs.entry(id).or_default();
@@ -119,6 +124,7 @@ impl Journal {
         let job = self.jobs.entry(id).or_default();
         let is_held = turn.was_held || self.submitted_held.contains(&spec.name) && job.releases + job.retries == 0;
         job.name.clone_from(&spec.name);
+        job.spec = Some(spec.clone());
         job.starts.push(turn.number);
         let faults = [
             (turn.was_over, "ran after it had finished or was cancelled"),

@@ -1,0 +1,111 @@
+//! A job's way out of `cur/`: into the history, or back into the queue.
+
+use super::claim::{is_damage, record_path};
+use super::disk::Durability;
+use super::error::{At, Optional};
+use super::keys::{Tenant, key_of};
+use super::{Area, Bucket, Claim, Finished, Purpose, Result, Spool, Ticket, Waiting};
+use crate::job::{Attempt, Ending, Outcome, Record, Spec};
+
+/// A job that is done, has neither key nor hook, and whose record is written but not synced.
+pub struct Ended {
+    pub claim: Claim,
+    pub attempt: Attempt,
+    pub ending: Ending,
+}
+
+fn final_record(claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Record {
+    Record { attempt: attempt.cloned(), ending: Some(ending.clone()), priority: Some(claim.ticket.priority) }
+}
+
+impl Spool {
+    /// Frees the resources of an attempt whose processes are gone, so that the next job need not wait
+    /// for this one's syncs. If the holder dies now, recovery finds what it would have found before.
+    pub fn release(&self, claim: &Claim) -> Result<Option<Claim>> {
+        let released = Claim { purpose: Purpose::Recover { lost: claim.token }, ..claim.clone() };
+        Ok(self.move_to(&self.claim_dir(claim), &self.claim_dir(&released))?.then_some(released))
+    }
+
+    /// Records the ending and moves the job to the history, or back into the queue for a retry. The job's
+    /// outputs must be synced already. `false` if the claim is gone. Safe to repeat after an error.
+    pub fn finish(&self, claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Result<bool> {
+        let dir = self.claim_dir(claim);
+        let succeeded = ending.outcome == Outcome::Done;
+        let record = final_record(claim, attempt, ending);
+        // The commit point: from here on, recovery adopts this result rather than run the job again.
+        let committed = self.write_record(claim, &record, Durability::Synced);
+        match committed.and_then(|()| self.sync(&dir)).and_then(|()| self.sync(&self.cur_dir())) {
+            Err(error) if error.is_not_found() => return Ok(false),
+            Err(error) if is_damage(&error) && !succeeded => {}
+            other => other?,
+        }
+
+        let spec = match self.load_spec(&dir, claim.ticket.id) {
+            Err(error) if error.may_pass() => return Err(error),
+            loaded => loaded.ok().map(|stored| stored.spec),
+        };
+        // Decided here, so that a recovery which adopts the failure retries the job too.
+        let retries = spec.as_ref().map_or(0, |spec| spec.retries);
+        if let Some(attempt) = attempt.filter(|_| retries > 0 && ending.outcome.is_worth_a_retry()) {
+            let earlier = self.attempts_before_reopening(&dir)?;
+            if (1..=retries).contains(&attempt.number.saturating_sub(earlier)) {
+                return self.requeue(claim, attempt.number);
+            }
+        }
+        self.file_away(claim, ending, spec.as_ref())
+    }
+
+    /// The first half of `finish` for a job that may share the second with others: it writes the ending
+    /// and frees the resources. `None` if the job cannot, or its claim is gone. For a local disk only.
+    pub fn end_early(&self, claim: &Claim, spec: &Spec, attempt: &Attempt, ending: &Ending) -> Result<Option<Ended>> {
+        if self.network || ending.outcome != Outcome::Done || spec.has_hook || key_of(spec).is_some() {
+            return Ok(None);
+        }
+        self.write_record(claim, &final_record(claim, Some(attempt), ending), Durability::Cached)?;
+        Ok(self.release(claim)?.map(|claim| Ended { claim, attempt: attempt.clone(), ending: ending.clone() }))
+    }
+
+    /// The second half. `everything` syncs the whole file system instead of each job's files.
+    pub fn finish_together(&self, jobs: &[Ended], everything: bool) -> Result<()> {
+        if everything {
+            self.disk.sync_everything(&self.root).at("sync", &self.root)?;
+        } else {
+            let dirs = || jobs.iter().map(|job| (self.claim_dir(&job.claim), job.claim.token));
+            dirs().for_each(|(dir, token)| self.disk.start_sync(&record_path(&dir, token)));
+            for (dir, token) in dirs() {
+                self.sync(&record_path(&dir, token)).and_then(|()| self.sync(&dir)).optional()?;
+            }
+            self.sync(&self.cur_dir())?;
+        }
+        jobs.iter().try_for_each(|job| self.file_away(&job.claim, &job.ending, None).map(drop))
+    }
+
+    fn file_away(&self, claim: &Claim, ending: &Ending, spec: Option<&Spec>) -> Result<bool> {
+        if spec.is_some_and(|spec| spec.has_hook) {
+            self.note_hook(&claim.ticket)?;
+        }
+        let key = spec.and_then(key_of);
+        let bucket = self.open_bucket(if ending.outcome == Outcome::Done { Area::Done } else { Area::Failed }, 0)?;
+        let order = ending.finished_at.as_microsecond().max(0) as u64;
+        let finished = Finished { bucket, order, id: claim.ticket.id, token: claim.token };
+        if !self.move_into(&self.claim_dir(claim), bucket, &finished.to_string())? {
+            return Ok(false);
+        }
+        // Neither is synced: recovery redoes a lost move, and the next submit clears a stale key.
+        if let Some(key) = key {
+            let _ = self.release_key(key, Tenant::of(&claim.ticket));
+        }
+        Ok(true)
+    }
+
+    /// Puts the job back at the front of the queue. `false` if the claim is gone.
+    pub fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
+        let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
+        let waiting =
+            Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };
+        let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;
+        // Best effort: if the move is lost, recovery makes it again.
+        let _ = self.sync_bucket(bucket);
+        Ok(moved)
+    }
+}
