@@ -101,8 +101,12 @@ impl Spool {
     /// Puts the job back at the front of the queue. `false` if the claim is gone.
     pub fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
         let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
-        let waiting =
-            Waiting { bucket, ticket: Ticket { attempts, ..claim.ticket.clone() }, requeued_by: Some(claim.token) };
+        let waiting = Waiting {
+            bucket,
+            ticket: Ticket { attempts, ..claim.ticket.clone() },
+            requeued_by: Some(claim.token),
+            label: None,
+        };
         let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;
         // Best effort: if the move is lost, recovery makes it again.
         let _ = self.sync_bucket(bucket);

@@ -44,7 +44,7 @@ pub use error::{Result, SpoolError};
 pub use finish::Ended;
 pub use hosts::{Note, WorkerInfo};
 pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
-pub use read::{Entry, Job};
+pub use read::{Entry, Job, Places};
 pub use recover::{Cancellation, Recovered};
 pub use reopen::Reopened;
 pub use sent::News;

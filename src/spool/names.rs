@@ -88,13 +88,38 @@ pub struct Waiting {
     pub ticket: Ticket,
     /// The token of whoever put the job back into the queue.
     pub requeued_by: Option<Token>,
+    pub label: Option<Label>,
+}
+
+/// What the default listing shows of a waiting job, so that it opens one file for each folder and not for each job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub name: Box<str>,
+    /// A hash of the job's folder and user.
+    pub place: Token,
+}
+
+impl Label {
+    const MAX_NAME_BYTES: usize = 80;
+
+    /// `None` for a name that is long, or not safe in a file's name.
+    pub(super) fn of(spec: &Spec) -> Option<Self> {
+        let place = Digest::of(&[spec.workdir.as_os_str().as_encoded_bytes(), b"\0", spec.user.as_bytes()].concat());
+        Self::new(&spec.name, Token::from_random(place.long())).filter(|_| spec.route.is_none())
+    }
+
+    fn new(name: &str, place: Token) -> Option<Self> {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte));
+        (is_plain && name.len() <= Self::MAX_NAME_BYTES).then(|| Self { name: name.into(), place })
+    }
 }
 
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:014x},{}", self.ticket.order, self.ticket.id)?;
         self.ticket.write_tags(f)?;
-        self.requeued_by.map_or(Ok(()), |token| write!(f, ",t{token}"))
+        self.requeued_by.iter().try_for_each(|token| write!(f, ",t{token}"))?;
+        self.label.iter().try_for_each(|label| write!(f, ",w{},n{}", label.place, label.name))
     }
 }
 
@@ -102,7 +127,8 @@ impl Waiting {
     pub(super) fn parse(bucket: Bucket, name: &str) -> Option<Self> {
         let ([order, id], tags) = split(name)?;
         let ticket = Ticket::from_tags(id.parse().ok()?, order, &tags)?;
-        spelled_as(Self { bucket, ticket, requeued_by: tags.get('t') }, name)
+        let label = tags.text('n').and_then(|name| Label::new(name, tags.get('w')?));
+        spelled_as(Self { bucket, ticket, requeued_by: tags.get('t'), label }, name)
     }
 }
 
@@ -266,21 +292,31 @@ impl Bucket {
     }
 }
 
-struct Tags<'a>(&'a str);
+/// The text after each letter.
+struct Tags<'a>([Option<&'a str>; 26]);
 
 impl Tags<'_> {
+    fn text(&self, tag: char) -> Option<&str> {
+        self.0[tag as usize - 'a' as usize]
+    }
+
     fn get<T: std::str::FromStr>(&self, tag: char) -> Option<T> {
-        self.0.split(',').find_map(|field| field.strip_prefix(tag))?.parse().ok()
+        self.text(tag)?.parse().ok()
     }
 }
 
 fn split<const FIXED: usize>(name: &str) -> Option<([&str; FIXED], Tags<'_>)> {
-    let mut fields = name.splitn(FIXED + 1, ',');
-    let mut fixed = [""; FIXED];
+    // For fields this short, a list of separators is quicker than a single one.
+    let mut fields = name.split([',']);
+    let (mut fixed, mut tags) = ([""; FIXED], [None; 26]);
     for slot in &mut fixed {
         *slot = fields.next()?;
     }
-    Some((fixed, Tags(fields.next().unwrap_or_default())))
+    for field in fields {
+        let (letter, text) = field.split_at_checked(1)?;
+        *tags.get_mut(usize::from(letter.as_bytes()[0].checked_sub(b'a')?))? = Some(text);
+    }
+    Some((fixed, Tags(tags)))
 }
 
 fn tag_unless_default<T: Default + PartialEq + fmt::Display>(
@@ -292,7 +328,16 @@ fn tag_unless_default<T: Default + PartialEq + fmt::Display>(
 }
 
 fn spelled_as<T: fmt::Display>(value: T, name: &str) -> Option<T> {
-    (value.to_string() == name).then_some(value)
+    /// What is left of the name to be matched.
+    struct Rest<'a>(&'a str);
+    impl fmt::Write for Rest<'_> {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            self.0 = self.0.strip_prefix(piece).ok_or(fmt::Error)?;
+            Ok(())
+        }
+    }
+    let mut rest = Rest(name);
+    (fmt::write(&mut rest, format_args!("{value}")).is_ok() && rest.0.is_empty()).then_some(value)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! Held and blocked jobs lie in `new/@held/` and `new/@blocked/`, where scheduling does not have to
 //! step over them.
 
+use super::names::Label;
 use super::recover::BRIEF_LEASE;
 use super::{Area, Claim, Purpose, Result, Spool, Ticket, Waiting};
 
@@ -39,16 +40,16 @@ impl Spool {
 
     fn refile(&self, job: &Waiting, ticket: Ticket) -> Result<bool> {
         let Some(mine) = self.claim(job, self.errand(), self.me.process, BRIEF_LEASE)? else { return Ok(false) };
-        let moved = self.enqueue(&mine, ticket)?;
+        let moved = self.enqueue(&mine, ticket, job.label.clone())?;
         if job.bucket.area == Area::Held {
             self.drop_if_empty(job.bucket);
         }
         Ok(moved)
     }
 
-    pub(super) fn enqueue(&self, mine: &Claim, ticket: Ticket) -> Result<bool> {
+    pub(super) fn enqueue(&self, mine: &Claim, ticket: Ticket, label: Option<Label>) -> Result<bool> {
         let bucket = self.open_bucket(ticket.queue(), ticket.priority)?;
-        let name = Waiting { bucket, ticket, requeued_by: Some(mine.token) }.to_string();
+        let name = Waiting { bucket, ticket, requeued_by: Some(mine.token), label }.to_string();
         let moved = self.move_into(&self.claim_dir(mine), bucket, &name)?;
         // Without this, a power cut could start a job that was reported as held.
         self.sync_bucket(bucket)?;

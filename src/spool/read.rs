@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::RwLock;
 
 use super::claim::{describe_damage, is_damage, log_paths};
 use super::{Area, Bucket, Claim, Finished, News, Result, Spool, Ticket, Waiting};
@@ -49,6 +50,10 @@ impl Entry {
         matches!(self, Self::Finished(_))
     }
 }
+
+/// The folders that [`Spool::job_in_brief`] has read.
+#[derive(Default)]
+pub struct Places(RwLock<HashMap<(Option<u32>, Token), StoredSpec>>);
 
 /// A job with its files read.
 #[derive(Clone, Debug)]
@@ -219,6 +224,30 @@ impl Spool {
             let Some(moved) = self.locate(&[job.entry.id()])?.into_values().next() else { return Ok(None) };
             (entry, tries) = (moved, tries + 1);
         }
+    }
+
+    /// Like `job`, where only the entry and the job's name, folder, user and route are wanted. The rest
+    /// of a waiting job is not read.
+    pub fn job_in_brief(&self, entry: &Entry, places: &Places) -> Result<Option<Job>> {
+        let Entry::Waiting(Waiting { label: Some(label), .. }) = entry else { return self.job(entry) };
+        let key = (self.member_uid(), label.place);
+        let known = places.0.read().ok().and_then(|places| places.get(&key).cloned());
+        if let Some(mut stored) = known {
+            stored.spec.name = label.name.as_ref().into();
+            return Ok(Some(Job {
+                entry: entry.clone(),
+                dir: PathBuf::new(),
+                stored: Ok(stored),
+                record: None,
+                news: None,
+            }));
+        }
+        let job = self.job(entry)?;
+        if let (Some(Job { stored: Ok(stored), .. }), Ok(mut places)) = (&job, places.0.write()) {
+            let spec = Spec::new(String::new(), stored.spec.user.clone(), stored.spec.workdir.clone());
+            places.insert(key, StoredSpec { spec, ..stored.clone() });
+        }
+        Ok(job)
     }
 
     fn read_job(&self, entry: Entry) -> Result<Job> {

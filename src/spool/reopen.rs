@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::disk::Durability;
 use super::keys::{Holder, Tenant, key_of};
+use super::names::Label;
 use super::recover::BRIEF_LEASE;
 use super::{CANCEL_FILE, Claim, Finished, Purpose, Result, Spool, Ticket};
 use crate::job::{Digest, JobId, Record};
@@ -61,7 +62,7 @@ impl Spool {
         self.remove_file(&self.claim_dir(&mine).join(CANCEL_FILE))?;
         // Without this, a power cut could bring the cancel request back.
         self.sync(&self.claim_dir(&mine))?;
-        Ok(if self.enqueue(&mine, ticket)? { Reopened::Queued } else { Reopened::Missed })
+        Ok(if self.enqueue(&mine, ticket, Label::of(&stored.spec))? { Reopened::Queued } else { Reopened::Missed })
     }
 
     /// `--retries` counts from here.

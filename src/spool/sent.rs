@@ -117,7 +117,7 @@ impl Spool {
     /// Gives up collecting, so that it is tried again. `false` if the claim is gone.
     pub fn put_back(&self, claim: &Claim) -> Result<bool> {
         let bucket = self.open_bucket(Area::Sent, claim.ticket.priority)?;
-        let job = Waiting { bucket, ticket: claim.ticket.clone(), requeued_by: Some(claim.token) };
+        let job = Waiting { bucket, ticket: claim.ticket.clone(), requeued_by: Some(claim.token), label: None };
         self.move_into(&self.claim_dir(claim), bucket, &job.to_string())
     }
 }

@@ -11,6 +11,7 @@ use super::disk::Durability;
 use super::error::At;
 use super::files::json_line;
 use super::keys::{Holder, Tenant, key_of};
+use super::names::Label;
 
 use super::{Area, Bucket, LAUNCH_FILE, Result, SCRIPT_FILE, SPEC_FILE, Spool, SpoolError, Ticket, Waiting};
 use crate::job::{Digest, JobId, Launch, NewJob, StoredSpec};
@@ -178,7 +179,8 @@ impl Batch<'_> {
             let place = (area, draft.ticket.priority);
             let bucket = buckets.get(&place).map_or_else(|| spool.open_bucket(place.0, place.1), |b| Ok(*b))?;
             buckets.insert(place, bucket);
-            let waiting = Waiting { bucket, ticket: draft.ticket.clone(), requeued_by: None };
+            let waiting =
+                Waiting { bucket, ticket: draft.ticket.clone(), requeued_by: None, label: Label::of(&draft.job.spec) };
             admissions[draft.index] = Admission::Unconfirmed(draft.ticket.id);
             match self.move_draft(draft, &waiting) {
                 Ok(()) => published.push((draft, waiting)),

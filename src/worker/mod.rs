@@ -133,6 +133,8 @@ pub struct Worker {
     recovery: Recovery,
     /// The limits of all live workers on this host, and once more this one's.
     neighbours: Vec<Capacity>,
+    /// An older worker on this host has the same limits.
+    has_elder: bool,
     next_sweep: Instant,
     next_check_in: Instant,
     idle_since: Option<Instant>,
@@ -161,6 +163,7 @@ impl Worker {
             wakers: Wakers::default(),
             hook_runner: None,
             recovery: Recovery::default(),
+            has_elder: false,
             next_sweep: now,
             next_check_in: now,
             idle_since: None,
@@ -233,13 +236,9 @@ impl Worker {
         let sweeps = Instant::now() >= self.next_sweep;
         let swept = if sweeps { self.sweep(tell) } else { Ok(()) };
         let any_failed = self.conditions.settle(&self.spool);
-        let mut started_a_job = false;
-        let mut busy = self.schedule(&mut |event| {
-            started_a_job = true;
-            tell(event);
-        })? || self.awaits_a_time();
-        if self.neighbours.len() > 2 || self.wakers.nap_left().is_some() {
-            self.wakers.count_round(started_a_job);
+        let mut busy = self.schedule(tell)? || self.awaits_a_time();
+        if self.has_elder {
+            self.wakers.count_round();
         }
         swept?;
         if any_failed? || sweeps || self.hook_runner.is_some() || !busy && self.settings.idle_exit.is_some() {
@@ -301,6 +300,10 @@ impl Worker {
         let again_in = self.recovery.sweep(&self.spool, self.settings.poll, tell)?;
         self.next_sweep = Instant::now() + again_in;
         let workers = self.spool.live_workers(&self.spool.me().host)?;
+        let age = |process: &crate::os::Process| (process.start, process.pid);
+        self.has_elder = workers
+            .iter()
+            .any(|(other, worker)| worker.limits == self.settings.limits && age(other) < age(&self.spool.me().process));
         self.neighbours =
             workers.into_iter().map(|(_, worker)| worker.limits).chain([self.settings.limits.clone()]).collect();
         if Instant::now() >= self.next_check_in {

@@ -10,17 +10,17 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use crate::os::Ringer;
 use crate::spool::Spool;
 
-/// A worker that is woken in vain this often within `BURST` is one too many for a stream of short jobs.
-const VAIN_ROUNDS: u32 = 6;
-const BURST: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_millis(400);
+/// This many rounds within `BURST` are a stream of short jobs.
+const BURST_ROUNDS: u32 = 2;
+const BURST: Duration = Duration::from_millis(20);
+const NAP: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Wakers {
     watcher: Option<RecommendedWatcher>,
     watched: HashSet<PathBuf>,
-    /// Since when no round has started a job, and how many there were.
-    in_vain: Option<(Instant, u32)>,
+    /// When the last burst began, and its rounds so far.
+    burst: Option<(Instant, u32)>,
     nap_ends: Option<Instant>,
 }
 
@@ -51,15 +51,13 @@ impl Wakers {
         Ok(())
     }
 
-    /// For a worker that has company on its host. If the others keep getting the jobs, it stops
-    /// listening for a moment, or every job would wake them all.
-    pub fn count_round(&mut self, started_a_job: bool) {
+    /// For a worker whose work an older one on its host does too. During a stream of short jobs it
+    /// stops listening for a moment, or every job would wake them all.
+    pub fn count_round(&mut self) {
         let now = Instant::now();
-        let (since, rounds) = self.in_vain.filter(|(since, _)| now - *since < BURST).unwrap_or((now, 0));
-        self.in_vain = (!started_a_job).then_some((since, rounds + 1));
-        if started_a_job {
-            self.nap_ends = self.nap_ends.map(|_| now);
-        } else if let Some(watcher) = self.watcher.as_mut().filter(|_| rounds + 1 == VAIN_ROUNDS) {
+        let (since, rounds) = self.burst.filter(|(since, _)| now - *since < BURST).unwrap_or((now, 0));
+        self.burst = Some((since, rounds + 1));
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| rounds + 1 == BURST_ROUNDS) {
             self.watched.drain().for_each(|dir| drop(watcher.unwatch(&dir)));
             self.nap_ends = Some(now + NAP);
         }

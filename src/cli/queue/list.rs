@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::fields::{COLUMNS, FIELDS, Field, Row};
-use super::select::{Scope, Selection};
+use super::select::{Detail, Scope, Selection};
 use crate::cli::output::{Output, report};
 use crate::cli::table::{Cells, Table};
 use crate::spool::Spool;
@@ -64,7 +64,9 @@ fn list(members: &[Spool], selection: &Selection, scope: Scope, format: &Format)
 
     if format.json {
         let fields = if format.fields.is_empty() { FIELDS } else { &format.fields };
-        selection.map_jobs(members, scope, Row::new)?.try_for_each(|row| out.json(&row?.object(fields, &[])))?;
+        selection
+            .map_jobs(members, scope, Detail::Whole, Row::new)?
+            .try_for_each(|row| out.json(&row?.object(fields, &[])))?;
         return out.flush();
     }
 
@@ -94,7 +96,8 @@ fn list(members: &[Spool], selection: &Selection, scope: Scope, format: &Format)
         let line = Cells::new(columns.iter().map(cell));
         (line, row.warning.as_ref().map(|warning| format!("warning: job {}: {warning}", row.job.entry.id())))
     };
-    for digested in selection.map_jobs(members, scope, digest)? {
+    let detail = if format.fields.is_empty() { Detail::Brief } else { Detail::Whole };
+    for digested in selection.map_jobs(members, scope, detail, digest)? {
         let (line, warning) = digested?;
         table.push_cells(line);
         warnings.extend(warning);

@@ -12,7 +12,7 @@ use wildmatch::WildMatch;
 
 use crate::cli::output::usage;
 use crate::job::{JobId, State};
-use crate::spool::{Area, Entry, Job, Spool};
+use crate::spool::{Area, Entry, Job, Places, Spool};
 
 /// Jobs are read this many at a time, so that a listing starts to print before all are read.
 const BLOCK: usize = 4096;
@@ -53,6 +53,13 @@ pub enum Scope {
     Everything,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// What the default columns show.
+    Brief,
+    Whole,
+}
+
 impl Selection {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty() && !self.has_filter()
@@ -88,6 +95,7 @@ impl Selection {
         &'a self,
         members: &'a [Spool],
         scope: Scope,
+        detail: Detail,
         digest: impl Fn(&'a Spool, Job) -> T + Sync + 'a,
     ) -> Result<impl Iterator<Item = Result<T>> + 'a> {
         let glob = self.name.as_deref().map(WildMatch::new);
@@ -102,7 +110,11 @@ impl Selection {
                 && self.batch.as_ref().is_none_or(|batch| stored.is_some_and(|stored| stored.batch.starts_with(batch)))
                 && self.user.as_ref().is_none_or(|user| stored.is_some_and(|stored| stored.spec.user == *user))
         };
-        let read = move |(spool, entry): &(&'a Spool, Entry)| match spool.job(entry) {
+        let places = (detail == Detail::Brief && self.batch.is_none()).then(Places::default);
+        let read = move |(spool, entry): &(&'a Spool, Entry)| match places
+            .as_ref()
+            .map_or_else(|| spool.job(entry), |places| spool.job_in_brief(entry, places))
+        {
             Ok(job) => job.filter(&matches).map(|job| Ok(digest(spool, job))),
             Err(error) => Some(Err(error.into())),
         };
@@ -119,7 +131,7 @@ impl Selection {
     /// Like `jobs`, without opening any file if names are enough.
     pub fn entries<'a>(&'a self, members: &'a [Spool], scope: Scope) -> Result<Vec<(&'a Spool, Entry)>> {
         if self.has_filter() {
-            return self.map_jobs(members, scope, |spool, job| (spool, job.entry))?.collect();
+            return self.map_jobs(members, scope, Detail::Brief, |spool, job| (spool, job.entry))?.collect();
         }
         self.candidates(members, scope)
     }
