@@ -2,12 +2,14 @@
 
 mod backend;
 mod cli;
+mod dag;
 mod job;
 mod judge;
 mod os;
 mod run;
 mod service;
 mod spool;
+mod submit_file;
 mod target;
 mod task;
 mod worker;

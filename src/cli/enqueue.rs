@@ -22,6 +22,7 @@ pub fn own_launch() -> Launch {
 pub fn pin_if_local(spool: &Spool, spec: &mut Spec) {
     if spec.host.is_none()
         && spec.route.is_none()
+        && spec.setting().transfer.is_none()
         && spool.is_on_network()
         && os::network_file_system(&spec.workdir).is_none()
     {

@@ -1,6 +1,7 @@
 //! Flags, tables, progress and exit codes: the only code that prints.
 
 mod control;
+mod dag;
 mod doctor;
 mod enqueue;
 mod follow;
@@ -96,6 +97,7 @@ fn main(command: impl FnOnce() -> Result<bool>) -> ExitCode {
     let result = match &env::args_os().skip(1).take(4).collect::<Vec<_>>()[..] {
         [flag, spool] if flag == SUPERVISE_FLAG => run::serve(Path::new(spool)).map(|()| true),
         [flag, spool] if flag == run::hook::HOOKS_FLAG => run::hook::serve(Path::new(spool)).map(|()| true),
+        [flag, briefing] if flag == run::universe::STAGE_FLAG => run::universe::serve(briefing).map(|()| true),
         [flag, spool, settings] if flag == DETACHED_FLAG => detach::serve(Path::new(spool), settings).map(|()| true),
         _ => command(),
     };

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::output::{report, usage};
+use super::output::{Output, report, usage};
 use super::place::SpoolArg;
 use super::service::{self, Manager};
 use crate::job::units::{parse_cores, parse_duration, parse_memory};
-use crate::job::{Capacity, GpuSet, parse_named};
+use crate::job::{Capacity, GpuSet, Value, parse_named};
 use crate::os::Actor;
 use crate::spool::Spool;
 use crate::target::Config;
 use crate::worker::topology::Topology;
-use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach};
+use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach, matching};
 
 /// Run queued jobs on this host
 ///
@@ -34,6 +34,12 @@ pub struct Args {
     /// Offer N of something, such as licences, to the jobs of all hosts together; may be repeated
     #[arg(long, value_name = "NAME=N", value_delimiter = ',', value_parser = parse_named)]
     resource: Vec<(String, u32)>,
+    /// State an attribute of this host for jobs' requirements, or a cap such as VM_MAX_NUMBER; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_attribute)]
+    attribute: Vec<(String, String)>,
+    /// Print this host's attributes as JSON, and exit
+    #[arg(long, conflicts_with_all = ["detach", "install_service"])]
+    print_attributes: bool,
     /// Give each job whole cores of its own, on one NUMA node where possible
     #[arg(long)]
     pin: bool,
@@ -71,6 +77,8 @@ impl Args {
             memory,
             runner,
             resource,
+            attribute,
+            print_attributes: _,
             pin,
             enforce_memory,
             lease,
@@ -93,6 +101,7 @@ impl Args {
         ];
         let flags = valued.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
         let named = resource.iter().map(|(name, amount)| format!("--resource={name}={amount}"));
+        let named = named.chain(attribute.iter().map(|(name, value)| format!("--attribute={name}={value}")));
         let switches =
             [(until_empty, "until-empty"), (local, "local"), (pin, "pin"), (enforce_memory, "enforce-memory")];
         flags
@@ -121,6 +130,13 @@ pub struct RunnerArgs {
     poll: Option<Duration>,
 }
 
+fn parse_attribute(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let pair = text.split_once('=').filter(|(name, _)| is_name(name));
+    pair.map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write it as NAME=VALUE, with letters, digits and _ in the name")
+}
+
 fn parse_poll(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|poll| poll.as_millis() >= 10)
@@ -144,6 +160,8 @@ impl RunnerArgs {
         let detected = capacity::detect();
         let host =
             config.local_for(&Actor::current()?.host).map(|(_, local)| local.capacity(&detected)).unwrap_or(detected);
+        let attributes =
+            config.local_for(&Actor::current()?.host).map(|(_, local)| local.attributes.clone()).unwrap_or_default();
         let gpu_ids = match (self.gpus, self.gpu_ids) {
             (Some(count), Some(ids)) if count > ids.count() => {
                 return Err(usage(format!("--gpus {count} is more than the {} that --gpu-ids lists", ids.count())));
@@ -167,6 +185,7 @@ impl RunnerArgs {
             idle_exit: None,
             pin: false,
             enforce_memory: false,
+            attributes,
         })
     }
 }
@@ -209,6 +228,14 @@ pub fn run(args: Args) -> Result<bool> {
         ..args.runner.settings(&config, args.cores, args.memory)?
     };
     settings.limits.named.extend(args.resource.iter().cloned());
+    args.attribute.iter().for_each(|(name, value)| settings.attributes.set(name, Value::typed(value)));
+    if args.print_attributes {
+        let mut out = Output::new();
+        return out
+            .json(&matching::detect(&Actor::current()?.host, &settings))
+            .and_then(|()| out.flush())
+            .map(|()| true);
+    }
     let spool = args.spool.open_own()?;
     let settings = fit_to_spool(settings, &spool)?;
     if let Some(physical) =

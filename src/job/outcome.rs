@@ -60,6 +60,7 @@ pub enum Reason {
     Dependency,
     Lost,
     Launch,
+    Transfer,
     Damaged,
 }
 
@@ -75,6 +76,8 @@ pub enum Outcome {
     Done,
     Failed(Failure),
     Cancelled,
+    /// The attempt has left its host, and the job goes back into the queue.
+    Vacated,
 }
 
 impl Outcome {
@@ -93,6 +96,7 @@ impl Outcome {
             Self::Done => State::Done,
             Self::Failed(_) => State::Failed,
             Self::Cancelled => State::Cancelled,
+            Self::Vacated => State::Queued,
         }
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_string;
-use super::{Element, JobId, Named, Resources, Route, Rules, TextPath};
+use super::{Element, JobId, Named, Resources, Route, Rules, Setting, TextPath};
 
 /// What a front end hands to the spool.
 #[derive(Clone, Debug)]
@@ -60,6 +60,8 @@ pub struct Spec {
     pub streams: Streams,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskInfo>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setting: Option<Box<Setting>>,
     /// For a job that a scheduler runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
@@ -87,6 +89,7 @@ impl Spec {
             host: None,
             streams: Streams::default(),
             task: None,
+            setting: None,
             route: None,
         }
     }

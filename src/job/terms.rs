@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, JobId, Spec, Token};
+use super::{Digest, JobId, Spec, Token, Universe};
 
 /// Amounts of things that have a name, such as licences.
 pub type Named = BTreeMap<String, u32>;
@@ -43,6 +43,10 @@ pub struct Terms {
     pub named: Named,
     /// The array, and how many of it may run at once.
     pub array_limit: Option<(JobId, u32)>,
+    /// It has a setting, which may need the host's attributes.
+    pub is_staged: bool,
+    pub requirements: Option<String>,
+    pub vm_memory_mb: Option<u64>,
 }
 
 /// A hash of [`Terms`].
@@ -55,6 +59,9 @@ impl Terms {
             time_limit_ms: spec.time_limit_ms,
             named: spec.named.clone(),
             array_limit: spec.element.and_then(|element| Some((batch, element.limit?))),
+            is_staged: spec.setting.is_some(),
+            requirements: spec.setting().all_requirements(),
+            vm_memory_mb: if let Universe::Vm(vm) = &spec.setting().universe { Some(vm.memory_mb) } else { None },
         }
     }
 

@@ -42,6 +42,14 @@ pub fn local_time(moment: Timestamp) -> DateTime {
     Offset::from_seconds(offset as i32).unwrap_or(Offset::UTC).to_datetime(moment)
 }
 
+/// Hosts of one domain see the same files. Without `BTRUN_FILESYSTEM_DOMAIN`, each host is its own.
+pub fn file_system_domain(host: &Host) -> String {
+    std::env::var("BTRUN_FILESYSTEM_DOMAIN")
+        .ok()
+        .filter(|domain| !domain.is_empty())
+        .unwrap_or_else(|| host.name().into())
+}
+
 /// The name of the network file system that holds `path`, or `None` for a local one.
 pub fn network_file_system(path: &Path) -> Option<&'static str> {
     // The magic numbers are 32 bits wide, in a field whose type differs between targets.

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,9 +15,10 @@ use super::limits::Limits;
 use super::outputs::Streams;
 use super::pin::Pin;
 use super::recorder::{Recorder, SHORT_JOB};
-use super::start::{start, start_rescue};
+use super::start::{start, start_rescue, start_stage};
 use super::tenure::Tenure;
 use super::tree::Tree;
+use super::universe::{Briefing, Exit, leftovers};
 use super::watch::{Interruption, Subject, watch};
 use super::{Assignment, Placement, Reply, Supervisor, hook};
 use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec};
@@ -123,7 +126,21 @@ impl Holder<'_> {
         };
         let script_path = spool.script_path(&self.tenure.claim());
         let limits = self.limits(job, placement);
-        let started = match start(job, &attempt, &script_path, logs, placement.host_has_gpus, &limits) {
+        let is_staged = job.stored.spec.setting.is_some();
+        let started = if is_staged {
+            let briefing = Briefing {
+                spool: spool.address().to_owned().into(),
+                id: self.id,
+                attempt: attempt.clone(),
+                attributes: placement.attributes.clone(),
+            };
+            start_stage(job, &briefing, &spool.claim_dir(&self.tenure.claim()), logs, placement.host_has_gpus, &limits)
+        } else {
+            start(job, &attempt, &script_path, logs, placement.host_has_gpus, &limits)
+        };
+        // A superseded attempt has lost the directory's name, and still has to clear up.
+        let job_dir = is_staged.then(|| File::open(spool.claim_dir(&self.tenure.claim())).ok()).flatten();
+        let started = match started {
             Ok(started) => started,
             Err(error) => {
                 drop(limits);
@@ -141,7 +158,12 @@ impl Holder<'_> {
 
         let spec = &job.stored.spec;
         let time_limit = spec.time_limit_ms.map(Duration::from_millis);
-        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit }, limits);
+        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit, is_staged }, limits);
+        let exit = job_dir.and_then(|dir| {
+            let path = PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd()));
+            leftovers::remove(&path, attempt.token);
+            Exit::read(&path, attempt.token)
+        });
         if ended.interruption != Some(Interruption::Superseded) && !ended.status.success() {
             let rescue = start_rescue(job, &attempt, &spool.script_path(&self.tenure.claim()), &started);
             if let Some(pid) = rescue {
@@ -158,7 +180,7 @@ impl Holder<'_> {
             }
             _ => {
                 let [_, error_log] = spool.log_paths(&self.tenure.claim());
-                let ending = ending(spec, &started, &ended, &error_log);
+                let ending = ending(spec, &started, &ended, exit, &error_log);
                 self.hand_to_recorder(spec, &attempt, &ending).unwrap_or_else(|| self.finish(&attempt, &ending))
                     && !ended.has_children
             }

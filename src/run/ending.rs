@@ -12,13 +12,15 @@ use nix::libc;
 use super::limits::Excess;
 use super::outputs;
 use super::start::Started;
+use super::universe::{EVICT_SIGNAL, Exit};
 use super::watch::{Ended, Interruption};
 use crate::job::units::brief_duration;
 use crate::job::{Ending, Outcome, Reason, Spec, TaskInfo, signal_name};
 use crate::judge::{self, Depth, Judge, Verdict};
 
-/// Syncs the job's outputs, and judges it.
-pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -> Ending {
+/// Syncs the job's outputs, and judges it. `exit` is what its stage has reported.
+pub fn ending(spec: &Spec, started: &Started, ended: &Ended, exit: Option<Exit>, error_log: &Path) -> Ending {
+    let status = exit.as_ref().map_or(Some(ended.status), Exit::status);
     let finished_at = Timestamp::now();
     let task = spec.task.as_ref();
     let saved = started.streams.sync().and_then(|()| task.map_or(Ok(()), |task| outputs::sync_file(&task.output)));
@@ -28,14 +30,21 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, error_log: &Path) -
             Outcome::failed(Reason::Timeout, format!("it reached its time limit of {limit}"))
         }
         Some(Interruption::OutOfMemory(excess)) => out_of_memory(excess, spec.needs.memory_mb),
+        Some(Interruption::Evicted) => Outcome::Vacated,
         Some(_) => Outcome::Cancelled,
-        None => judged(spec, ended.status, saved, error_log),
+        None => match exit.and_then(|exit| exit.outcome) {
+            Some(Outcome::Done) => judged(spec, ExitStatus::default(), saved, error_log),
+            Some(outcome) => outcome,
+            // The request came before the stage could listen for it.
+            None if spec.setting.is_some() && ended.status.signal() == Some(EVICT_SIGNAL as i32) => Outcome::Vacated,
+            None => judged(spec, status.unwrap_or(ended.status), saved, error_log),
+        },
     };
     Ending {
         outcome,
         finished_at,
-        exit_code: ended.status.code(),
-        signal: ended.status.signal(),
+        exit_code: status.and_then(|status| status.code()),
+        signal: status.and_then(|status| status.signal()),
         cpu_seconds: Some((ended.usage.cpu_seconds * 1000.0).round() / 1000.0),
         peak_memory_mb: Some(ended.usage.peak_memory_kib.div_ceil(1024)),
         output: task.and_then(|task| Some((&task.output.metadata().ok()?).into())),

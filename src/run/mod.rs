@@ -15,6 +15,7 @@ mod sampler;
 mod start;
 mod tenure;
 pub mod tree;
+pub mod universe;
 mod watch;
 
 use std::cell::OnceCell;

@@ -24,8 +24,16 @@ impl Streams {
         let open = |named: bool, log| {
             (!named).then(|| OpenOptions::new().append(true).create(true).mode(0o600).open(log)).transpose()
         };
-        let streams = &stored.spec.streams;
-        Ok([open(streams.stdout.is_some(), &logs[0])?, open(streams.stderr.is_some(), &logs[1])?])
+        // A stage opens the user's files itself.
+        let (streams, is_plain) = (&stored.spec.streams, stored.spec.setting.is_none());
+        Ok([
+            open(is_plain && streams.stdout.is_some(), &logs[0])?,
+            open(is_plain && streams.stderr.is_some(), &logs[1])?,
+        ])
+    }
+
+    pub fn of_logs([out, err]: [Option<File>; 2]) -> Result<Self> {
+        Ok(Self { files: out.zip(err).context("no log was opened")?.into(), named: Vec::new() })
     }
 
     /// Opens the user's files. The first attempt replaces them as a shell would; later ones keep them.
@@ -58,7 +66,7 @@ impl Streams {
     }
 }
 
-fn open_named(path: &Path, replace: bool) -> io::Result<File> {
+pub fn open_named(path: &Path, replace: bool) -> io::Result<File> {
     // Appending, so that two streams can share a file; without blocking on a FIFO that nobody reads.
     let flags = libc::O_APPEND | libc::O_NONBLOCK;
     let file = OpenOptions::new().write(true).create(true).truncate(replace).custom_flags(flags).open(path)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::printable;
+use crate::job::{Attributes, printable};
 use crate::spool::Claim;
 
 /// As a program's first argument, it makes the process a supervisor.
@@ -25,6 +25,8 @@ pub struct Placement {
     /// The only CPUs that the job may use; empty for any.
     pub cpus: Vec<usize>,
     pub enforce_memory: bool,
+    /// For a job with a setting.
+    pub attributes: Attributes,
 }
 
 impl Assignment {

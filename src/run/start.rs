@@ -12,9 +12,10 @@ use nix::sys::stat::{Mode, umask};
 
 use super::limits::Limits;
 use super::outputs::{Streams, keep_aside};
+use super::universe::{Briefing, STAGE_FLAG};
 use super::{environment, tree};
 use crate::job::{Attempt, Start, TaskInfo, script};
-use crate::os::find_program;
+use crate::os::{find_program, respawn_self};
 use crate::spool::Runnable;
 
 pub struct Started {
@@ -89,6 +90,34 @@ pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, start
     job.stored.spec.task.as_ref().filter(|task| task.has_scratch).and_then(|_| rescue().ok())
 }
 
+pub fn script_words(job: &Runnable, script_path: &Path) -> Vec<OsString> {
+    let interpreter = script::interpreter(&job.script).unwrap_or_else(|| vec!["bash".into()]);
+    interpreter.into_iter().chain([script_path.into()]).chain(job.launch.args.iter().cloned()).collect()
+}
+
+/// For a job with a setting: starts its stage, in the job's directory and with the job's environment.
+pub fn start_stage(
+    job: &Runnable,
+    briefing: &Briefing,
+    job_dir: &Path,
+    logs: [Option<File>; 2],
+    host_has_gpus: bool,
+    limits: &Limits,
+) -> Result<Started> {
+    let attempt = &briefing.attempt;
+    let variables = environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, limits.pin, |name| {
+        std::env::var_os(name)
+    });
+    let streams = Streams::of_logs(logs)?;
+    let mut command = respawn_self("btrun-stage");
+    command.arg(STAGE_FLAG).arg(serde_json::to_string(briefing)?).env_clear().envs(variables).current_dir(job_dir);
+    command.stdin(Stdio::null()).stdout(streams.files[0].try_clone()?).stderr(streams.files[1].try_clone()?);
+    let own_umask = umask(Mode::from_bits_truncate(job.launch.umask));
+    let child = tree::with_mark(attempt.token, || limits.spawn(command.process_group(0)));
+    umask(own_umask);
+    Ok(Started { pid: child.context("cannot start its stage")?.id() as i32, streams })
+}
+
 /// The interpreter is started by name, so the spool may lie on a `noexec` mount.
 fn command_line(
     job: &Runnable,
@@ -103,15 +132,16 @@ fn command_line(
     let words = match spec.start {
         Start::Words => script::to_words(&job.script).context("its script holds no command")?,
         Start::Script => {
-            let mut words = script::interpreter(&job.script).unwrap_or_else(|| vec!["bash".into()]);
+            let mut words = script_words(job, script_path);
             // Looking the program up here saves a process, and works with a bare `PATH`.
-            if let [env, program] = &words[..]
+            if let [env, program, script, ..] = &words[..]
+                && script == script_path
                 && env == "/usr/bin/env"
                 && find(program).is_some()
             {
                 words.remove(0);
             }
-            words.into_iter().chain([script_path.into()]).chain(job.launch.args.iter().cloned()).collect()
+            words
         }
     };
     match find(&words[0]) {

@@ -27,6 +27,8 @@ pub struct Tenure {
     confirmed_at_ms: AtomicU64,
     cancel_grace_ms: AtomicU64,
     lost: AtomicBool,
+    evicted: AtomicBool,
+    suspended: AtomicBool,
     synced: AtomicBool,
 }
 
@@ -38,6 +40,8 @@ impl Tenure {
             confirmed_at_ms: AtomicU64::new(claimed_at.as_millis() as u64),
             cancel_grace_ms: AtomicU64::new(NOT_CANCELLED),
             lost: AtomicBool::new(false),
+            evicted: AtomicBool::new(false),
+            suspended: AtomicBool::new(false),
             synced: AtomicBool::new(false),
         })
     }
@@ -54,6 +58,14 @@ impl Tenure {
 
     pub fn is_lost(&self) -> bool {
         self.lost.load(SeqCst)
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.evicted.load(SeqCst)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.load(SeqCst)
     }
 
     pub fn cancel_grace(&self) -> Option<Duration> {
@@ -85,6 +97,8 @@ impl Tenure {
         if let Some(grace) = spool.cancel_request(&claim)? {
             self.cancel_grace_ms.store(grace.as_millis() as u64, SeqCst);
         }
+        self.evicted.store(spool.is_asked(&claim, spool::Request::Evict)?, SeqCst);
+        self.suspended.store(spool.is_asked(&claim, spool::Request::Suspend)?, SeqCst);
         beaten?;
         let rivals_possible = || spool.is_on_network() || !spool.hosts().is_ok_and(|hosts| hosts.len() <= 1);
         if os::uptime() > self.safe_until() && rivals_possible() || !spool.holds(&claim)? {

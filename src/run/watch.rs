@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::libc;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::Supervisor;
 use super::limits::{Excess, Limits};
 use super::tenure::Tenure;
 use super::tree::Tree;
+use super::universe::EVICT_SIGNAL;
 use crate::os;
 
 /// After the script has exited, what it left running gets this long to end by itself, then TERM.
@@ -32,6 +34,8 @@ const TREE: Tree = Tree::BelowThisProcess;
 pub enum Subject {
     Script {
         time_limit: Option<Duration>,
+        /// Its first process is a stage, which vacates the job itself.
+        is_staged: bool,
     },
     /// Fetching results from scratch, often after a cancel.
     Rescue,
@@ -43,6 +47,7 @@ pub enum Interruption {
     Cancelled,
     TimedOut,
     OutOfMemory(Excess),
+    Evicted,
     Shutdown,
     /// The claim was taken away, so the attempt must deliver nothing.
     Superseded,
@@ -90,11 +95,12 @@ impl Escalation {
 }
 
 pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subject, mut limits: Limits) -> Ended {
-    let (time_limit, can_be_cancelled) = match subject {
-        Subject::Script { time_limit } => (time_limit, true),
-        Subject::Rescue => (Some(RESCUE_LIMIT), false),
+    let (time_limit, can_be_cancelled, is_staged) = match subject {
+        Subject::Script { time_limit, is_staged } => (time_limit, true, is_staged),
+        Subject::Rescue => (Some(RESCUE_LIMIT), false, false),
     };
-    let deadline = time_limit.map(|limit| os::uptime() + limit);
+    let (mut evicting, mut suspended_at) = (false, None);
+    let mut deadline = time_limit.map(|limit| os::uptime() + limit);
     let mut escalation = Escalation { term_at: None, kill_at: Duration::MAX, termed: false };
     let (mut status, mut usage, mut interruption) = (None, Usage::default(), None);
     let (mut frozen, mut terminated_at) = (false, None);
@@ -103,6 +109,18 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         let now = os::uptime();
         if supervisor.terminated.load(Relaxed) {
             terminated_at.get_or_insert(now);
+        }
+        // The time limit stands still while the job does.
+        if let Some((deadline, since)) = deadline.as_mut().zip(suspended_at.take()) {
+            *deadline += now - since;
+        }
+        if can_be_cancelled && status.is_none() && tenure.is_evicted() && !std::mem::replace(&mut evicting, true) {
+            if is_staged {
+                let _ = kill(Pid::from_raw(pid), EVICT_SIGNAL);
+            } else {
+                interruption.get_or_insert(Interruption::Evicted);
+                escalation.schedule(now, TIME_LIMIT_GRACE);
+            }
         }
         if let Some(excess) = limits.excess() {
             // Also if the script has exited with 0, having overlooked the death of a child.
@@ -137,14 +155,16 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
 
         // Fencing: without a confirmed heartbeat, stop before another host may start the job again.
         let safe_until = supervisor.spool.is_on_network().then(|| tenure.safe_until());
-        let in_doubt = safe_until.is_some_and(|until| now >= until);
-        if in_doubt != frozen && !tenure.is_lost() {
-            let switched = if in_doubt { TREE.freeze() } else { TREE.signal(Signal::SIGCONT).map(drop) };
+        let is_suspended = tenure.is_suspended() && can_be_cancelled && !evicting && escalation.term_at.is_none();
+        suspended_at = is_suspended.then_some(now);
+        let must_stop = is_suspended || safe_until.is_some_and(|until| now >= until);
+        if must_stop != frozen && !tenure.is_lost() {
+            let switched = if must_stop { TREE.freeze() } else { TREE.signal(Signal::SIGCONT).map(drop) };
             frozen ^= switched.is_ok();
         }
         escalation.act(now, frozen);
 
-        let busy = escalation.term_at.is_some() || in_doubt != frozen;
+        let busy = escalation.term_at.is_some() || must_stop != frozen;
         let events = [safe_until, deadline, limits.tend(now, &supervisor.bell)];
         let next_event = events.into_iter().flatten().filter_map(|at| at.checked_sub(now)).min();
         supervisor.bell.wait(if busy { Some(ENDING_POLL) } else { next_event }, &[]);

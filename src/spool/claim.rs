@@ -31,13 +31,22 @@ pub struct Runnable {
     pub launch: Launch,
 }
 
+/// A file that belongs to one attempt.
+pub fn attempt_file(job_dir: &Path, token: Token, suffix: &str) -> PathBuf {
+    job_dir.join(format!("{token}.{suffix}"))
+}
+
+pub fn script_file(job_dir: &Path) -> PathBuf {
+    job_dir.join(SCRIPT_FILE)
+}
+
 pub(super) fn record_path(job_dir: &Path, token: Token) -> PathBuf {
-    job_dir.join(format!("{token}.json"))
+    attempt_file(job_dir, token, "json")
 }
 
 /// Where an attempt's standard output and error go by default.
 pub(super) fn log_paths(job_dir: &Path, token: Token) -> [PathBuf; 2] {
-    ["out", "err"].map(|suffix| job_dir.join(format!("{token}.{suffix}")))
+    ["out", "err"].map(|suffix| attempt_file(job_dir, token, suffix))
 }
 
 /// Whether trying again cannot help, because the fault is in the job's own directory.
@@ -134,7 +143,7 @@ impl Spool {
         }
     }
 
-    pub(super) fn load(&self, dir: &Path, id: JobId) -> Result<Runnable> {
+    pub fn load(&self, dir: &Path, id: JobId) -> Result<Runnable> {
         let stored = self.load_spec(dir, id)?;
         let checked = |name: &str, digest: Digest| {
             let path = dir.join(name);

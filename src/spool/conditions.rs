@@ -160,12 +160,16 @@ impl Conditions {
         let mut known: HashMap<JobId, Blocked> = earlier.into_iter().map(|b| (b.job.ticket.id, b)).collect();
         let (mut shelf, mut has_news) = (Vec::new(), false);
         for job in spool.waiting_in(bucket)? {
-            if let Some(blocked) = known.remove(&job.ticket.id) {
+            // A job that repeats comes back with another time.
+            if let Some(blocked) =
+                known.remove(&job.ticket.id).filter(|known| known.job.ticket.attempts == job.ticket.attempts)
+            {
                 shelf.push(Blocked { job, ..blocked });
                 continue;
             }
             let dir = spool.waiting_dir(&job);
             let (after, begin) = match spool.load_spec(&dir, job.ticket.id) {
+                Ok(stored) if job.ticket.attempts > 0 => (Vec::new(), spool.next_run(&dir)?.or(stored.spec.begin)),
                 Ok(stored) => (stored.spec.after, stored.spec.begin),
                 Err(error) if error.may_pass() => return Err(error),
                 // It is let through, and fails as damaged when it is claimed.

@@ -45,12 +45,27 @@ impl Spool {
             loaded => loaded.ok().map(|stored| stored.spec),
         };
         // Decided here, so that a recovery which adopts the failure retries the job too.
+        let attempts = attempt.map_or(claim.ticket.attempts, |attempt| attempt.number);
+        if ending.outcome == Outcome::Vacated {
+            return self.requeue(claim, attempts);
+        }
         let retries = spec.as_ref().map_or(0, |spec| spec.retries);
         if let Some(attempt) = attempt.filter(|_| retries > 0 && ending.outcome.is_worth_a_retry()) {
             let earlier = self.attempts_before_reopening(&dir)?;
-            if (1..=retries).contains(&attempt.number.saturating_sub(earlier)) {
+            if (1..=retries).contains(&attempt.number.saturating_sub(earlier + self.vacated_since(&dir, earlier)?)) {
                 return self.requeue(claim, attempt.number);
             }
+        }
+        let has_run = ending.outcome == Outcome::Done || ending.outcome.is_worth_a_retry();
+        if let Some((every, attempt)) =
+            spec.as_ref().and_then(|spec| spec.setting().every_ms).zip(attempt).filter(|_| has_run)
+        {
+            // Runs that fell due meanwhile are left out, as cron would not overlap them.
+            let missed = ending.finished_at.duration_since(attempt.started_at).as_millis().max(0) as u64 / every.max(1);
+            let next =
+                attempt.started_at.checked_add(std::time::Duration::from_millis(every.saturating_mul(missed + 1)));
+            self.put_off(claim, next.unwrap_or(jiff::Timestamp::MAX))?;
+            return self.requeue_as(claim, Ticket { attempts, is_blocked: true, ..claim.ticket.clone() });
         }
         self.file_away(claim, ending, spec.as_ref())
     }
@@ -58,7 +73,12 @@ impl Spool {
     /// The first half of `finish` for a job that may share the second with others: it writes the ending
     /// and frees the resources. `None` if the job cannot, or its claim is gone. For a local disk only.
     pub fn end_early(&self, claim: &Claim, spec: &Spec, attempt: &Attempt, ending: &Ending) -> Result<Option<Ended>> {
-        if self.network || ending.outcome != Outcome::Done || spec.has_hook || key_of(spec).is_some() {
+        if self.network
+            || ending.outcome != Outcome::Done
+            || spec.has_hook
+            || spec.setting.is_some()
+            || key_of(spec).is_some()
+        {
             return Ok(None);
         }
         self.write_record(claim, &final_record(claim, Some(attempt), ending), Durability::Cached)?;
@@ -100,13 +120,12 @@ impl Spool {
 
     /// Puts the job back at the front of the queue. `false` if the claim is gone.
     pub fn requeue(&self, claim: &Claim, attempts: u32) -> Result<bool> {
-        let bucket = Bucket::new(claim.ticket.queue(), claim.ticket.priority, 0);
-        let waiting = Waiting {
-            bucket,
-            ticket: Ticket { attempts, ..claim.ticket.clone() },
-            requeued_by: Some(claim.token),
-            label: None,
-        };
+        self.requeue_as(claim, Ticket { attempts, ..claim.ticket.clone() })
+    }
+
+    fn requeue_as(&self, claim: &Claim, ticket: Ticket) -> Result<bool> {
+        let bucket = Bucket::new(ticket.queue(), ticket.priority, 0);
+        let waiting = Waiting { bucket, ticket, requeued_by: Some(claim.token), label: None };
         let moved = self.move_into(&self.claim_dir(claim), bucket, &waiting.to_string())?;
         // Best effort: if the move is lost, recovery makes it again.
         let _ = self.sync_bucket(bucket);

@@ -14,7 +14,7 @@ use super::disk::Durability;
 use super::error::{At, Optional};
 use super::files::json_line;
 use super::{Claim, Result, Spool, SpoolError};
-use crate::job::Capacity;
+use crate::job::{Attributes, Capacity};
 use crate::os::{self, Actor, Host, Instance, Liveness, Process};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
@@ -31,6 +31,9 @@ pub struct WorkerInfo {
     pub limits: Capacity,
     /// It touches its file at least this often, which is how other hosts see that it lives.
     pub check_in_seconds: u64,
+    /// Once a job has made it look.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attributes: Option<Attributes>,
 }
 
 #[derive(Clone, Debug)]

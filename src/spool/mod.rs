@@ -23,6 +23,7 @@ mod prune;
 mod read;
 mod recover;
 mod reopen;
+mod requests;
 mod sent;
 mod shared;
 #[cfg(test)]
@@ -36,7 +37,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 pub use buckets::AreaStamp;
-pub use claim::{Begin, Runnable};
+pub use claim::{Begin, Runnable, attempt_file, script_file};
 pub use conditions::{Conditions, End};
 use disk::{Disk, Durability, RealDisk};
 use error::{At, Optional};
@@ -47,6 +48,7 @@ pub use names::{Area, Bucket, Claim, Finished, Purpose, Ticket, Waiting};
 pub use read::{Entry, Job, Places};
 pub use recover::{Cancellation, Recovered};
 pub use reopen::Reopened;
+pub use requests::Request;
 pub use sent::News;
 pub use submit::{Admission, Batch};
 pub use track::Tracker;
@@ -220,7 +222,7 @@ impl Spool {
         self.root.join("cur")
     }
 
-    fn claim_dir(&self, claim: &Claim) -> PathBuf {
+    pub fn claim_dir(&self, claim: &Claim) -> PathBuf {
         self.cur_dir().join(claim.to_string())
     }
 }

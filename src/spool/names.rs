@@ -243,13 +243,15 @@ pub enum Area {
     New,
     Held,
     Blocked,
+    /// Jobs that reserve nothing, and so start even on a full host.
+    Local,
     Sent,
     Done,
     Failed,
 }
 
 impl Area {
-    pub const WAITING: [Self; 3] = [Self::Held, Self::Blocked, Self::New];
+    pub const WAITING: [Self; 4] = [Self::Held, Self::Blocked, Self::Local, Self::New];
     pub const HISTORY: [Self; 2] = [Self::Done, Self::Failed];
 
     pub(super) fn dir_name(self) -> &'static str {
@@ -257,6 +259,7 @@ impl Area {
             Self::New => "new",
             Self::Held => "new/@held",
             Self::Blocked => "new/@blocked",
+            Self::Local => "new/@local",
             Self::Sent => "cur/@schedulers",
             Self::Done => "done",
             Self::Failed => "failed",

@@ -13,6 +13,7 @@ impl Ticket {
         match self {
             Self { is_held: true, .. } => Area::Held,
             Self { is_blocked: true, .. } => Area::Blocked,
+            _ if self.needs.cores == 0 => Area::Local,
             _ => Area::New,
         }
     }

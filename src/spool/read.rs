@@ -120,7 +120,7 @@ impl Spool {
     /// Those of the `wanted` jobs that are in the bucket.
     pub(super) fn entries_in(&self, bucket: Bucket, wanted: &HashSet<JobId>) -> Result<Vec<Entry>> {
         let parse = |name: &String| match bucket.area {
-            Area::New | Area::Held | Area::Blocked => Waiting::parse(bucket, name).map(Entry::Waiting),
+            Area::New | Area::Held | Area::Blocked | Area::Local => Waiting::parse(bucket, name).map(Entry::Waiting),
             Area::Sent => Waiting::parse(bucket, name).map(Entry::Sent),
             Area::Done | Area::Failed => Finished::parse(bucket, name).map(Entry::Finished),
         };
@@ -132,9 +132,11 @@ impl Spool {
         // The claims are listed before and after the queue, to catch jobs that move either way.
         let before = self.claims()?;
         let mut waiting: Vec<Entry> = self.sent()?.into_iter().map(Entry::Sent).collect();
-        let [held, blocked, queued] = Area::WAITING.map(|area| self.all_in(area));
+        let [held, blocked, local, queued] = Area::WAITING.map(|area| self.all_in(area));
         // Held jobs once more, for those that were held during the listing.
-        waiting.extend([queued?, blocked?, self.all_in(Area::Held)?, held?].into_iter().flatten().map(Entry::Waiting));
+        waiting.extend(
+            [local?, queued?, blocked?, self.all_in(Area::Held)?, held?].into_iter().flatten().map(Entry::Waiting),
+        );
         let mut claims = self.claims()?;
         claims.sort_by_key(|claim| claim.ticket.order);
         let mut seen = HashSet::with_capacity(waiting.len());
@@ -294,6 +296,15 @@ impl Spool {
     /// How many attempts came to an end of their own, and so were not lost.
     pub(super) fn ended_attempts(&self, dir: &Path) -> Result<u32> {
         Ok(self.own_records(dir)?.iter().filter(|record| record.ending.is_some()).count() as u32)
+    }
+
+    /// Evictions after attempt number `earlier`, which use up no retry.
+    pub(super) fn vacated_since(&self, dir: &Path, earlier: u32) -> Result<u32> {
+        let counts = |record: &&Record| {
+            record.attempt.as_ref().is_some_and(|attempt| attempt.number > earlier)
+                && record.ending.as_ref().is_some_and(|ending| ending.outcome == Outcome::Vacated)
+        };
+        Ok(self.own_records(dir)?.iter().filter(counts).count() as u32)
     }
 
     /// The records that attempts wrote themselves. Other holders' records only repeat an attempt.

@@ -66,6 +66,12 @@ impl Batch<'_> {
     /// The most jobs that one call of `submit` should get.
     pub const CHUNK: usize = 256;
 
+    /// For the jobs that are submitted from now on.
+    pub fn use_launch(&mut self, launch: &Launch) {
+        self.launch = launch.encode();
+        self.launch_digest = Digest::of(&self.launch);
+    }
+
     /// Submits `jobs` and says what became of each, also after an error. A job with an output is
     /// put to `still_wanted` once no other job can be writing that output.
     pub fn submit(&mut self, jobs: &[NewJob], still_wanted: &dyn Fn(&NewJob) -> bool) -> (Vec<Admission>, Result<()>) {

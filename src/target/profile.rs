@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Capacity, Named, Ssh};
+use crate::job::{Attributes, Capacity, Named, Ssh};
 
 pub const PROFILE_KIND: &str = "execution_profile";
 
@@ -63,6 +63,8 @@ pub struct Local {
     /// Such as licences.
     #[serde(skip_serializing_if = "Named::is_empty")]
     pub resources: Named,
+    #[serde(skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
 }
 
 impl Default for Local {
@@ -78,6 +80,7 @@ impl Default for Local {
             reserve_memory_mb: 0,
             reserve_gpus: 0,
             resources: Named::new(),
+            attributes: Attributes::default(),
         }
     }
 }

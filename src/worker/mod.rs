@@ -7,6 +7,7 @@ pub mod detach;
 pub mod fit;
 mod lease;
 mod ledger;
+pub mod matching;
 mod policy;
 mod rations;
 pub mod recovery;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use backlog::Backlog;
 pub use ledger::Ledger;
+use matching::Matcher;
 use rations::KnownTerms;
 use recovery::Recovery;
 use rivals::Rivals;
@@ -35,7 +37,7 @@ use survey::Starts;
 use topology::Topology;
 use wakers::Wakers;
 
-use crate::job::{Capacity, JobId};
+use crate::job::{Attributes, Capacity, JobId};
 use crate::os::{Bell, Ringer};
 use crate::run::hook;
 use crate::spool::{Conditions, Recovered, Spool, WorkerInfo};
@@ -58,6 +60,8 @@ pub struct Settings {
     pub idle_exit: Option<Duration>,
     pub pin: bool,
     pub enforce_memory: bool,
+    /// Stated ones, which beat what is detected.
+    pub attributes: Attributes,
 }
 
 impl Settings {
@@ -123,6 +127,7 @@ pub struct Worker {
     backlog: Backlog,
     conditions: Conditions,
     known: KnownTerms,
+    matcher: Matcher,
     starts: Starts,
     rivals: Rivals,
     wakers: Wakers,
@@ -158,6 +163,7 @@ impl Worker {
             backlog: Backlog::default(),
             conditions: Conditions::default(),
             known: KnownTerms::default(),
+            matcher: Matcher::default(),
             starts: Starts::default(),
             rivals: Rivals::default(),
             wakers: Wakers::default(),
@@ -314,8 +320,11 @@ impl Worker {
 
     fn check_in(&mut self) -> crate::spool::Result<()> {
         let interval = CHECK_IN_INTERVAL.max(self.settings.poll);
-        self.spool
-            .check_in(&WorkerInfo { limits: self.settings.limits.clone(), check_in_seconds: interval.as_secs() })?;
+        self.spool.check_in(&WorkerInfo {
+            limits: self.settings.limits.clone(),
+            check_in_seconds: interval.as_secs(),
+            attributes: self.matcher.attributes().cloned(),
+        })?;
         self.spool.store_capacity(&self.settings.host)?;
         self.next_check_in = Instant::now() + interval;
         self.spool.tidy_own_host()?;

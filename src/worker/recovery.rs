@@ -10,6 +10,7 @@ use super::lease::{LeaseWatch, Observation};
 use crate::job::units::brief_duration;
 use crate::os::{self, Liveness};
 use crate::run::tree::Tree;
+use crate::run::universe::leftovers;
 use crate::spool::{Claim, Spool};
 
 /// How soon to look again at processes that were just killed.
@@ -44,6 +45,7 @@ pub fn recover_local(spool: &Spool, claim: &Claim) -> Result<Local> {
         Liveness::Alive if claim.owner == *spool.me() => format!("an attempt was lost before {host} took it"),
         Liveness::Alive | Liveness::Remote => return Ok(Local::NotLost),
     };
+    leftovers::remove(&spool.claim_dir(claim), claim.token);
     Ok(Local::Settled(recover(spool, claim, cause)?))
 }
 

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::backlog::{Backlog, Offer, Shape, Taker};
+use super::matching::unmet;
 use super::policy::{Lack, Rival, Round, Want};
 use super::rations::KnownTerms;
 use super::survey::Holdings;
 use crate::job::Capacity;
-use crate::spool::{Entry, Note, Spool, Waiting};
+use crate::spool::{Entry, Note, Spool, Waiting, WorkerInfo};
 
 /// Of one member's jobs that wait for a GPU or a named resource, this many kinds are looked at.
 const MAX_KINDS: usize = 8;
@@ -46,8 +47,7 @@ impl Rivals {
         let (host, mut rivals) = (&me.me().host, Vec::new());
         for holdings in others {
             let spool = holdings.spool;
-            let workers: Vec<Capacity> =
-                spool.live_workers(host)?.into_iter().map(|(_, worker)| worker.limits).collect();
+            let workers: Vec<WorkerInfo> = spool.live_workers(host)?.into_iter().map(|(_, worker)| worker).collect();
             if workers.is_empty() || spool.is_drained(host)? {
                 self.backlogs.remove(&spool.member_uid());
                 continue;
@@ -66,14 +66,26 @@ struct Scout<'a> {
     spool: &'a Spool,
     round: &'a Round<'a>,
     known: &'a mut KnownTerms,
-    workers: Vec<Capacity>,
+    workers: Vec<WorkerInfo>,
     next: Vec<(Want, Capacity)>,
     is_done: bool,
 }
 
 impl Scout<'_> {
     fn judge(&self, want: &Want) -> Option<(Lack, &Capacity)> {
-        let limits = self.workers.iter().filter(|limits| want.suits(limits)).max_by_key(|limits| limits.cores)?;
+        // A VM may be waiting for the host's caps, which are not known here.
+        let matches = |worker: &&WorkerInfo| {
+            want.terms.requirements.is_none()
+                || want.terms.vm_memory_mb.is_none()
+                    && worker.attributes.as_ref().is_some_and(|host| unmet(&want.terms, host).is_none())
+        };
+        let limits = self
+            .workers
+            .iter()
+            .filter(matches)
+            .map(|worker| &worker.limits)
+            .filter(|limits| want.suits(limits))
+            .max_by_key(|limits| limits.cores)?;
         let is_news = self.next.len() < MAX_KINDS && self.next.iter().all(|(seen, _)| seen != want);
         match self.round.lack(want, limits) {
             Lack::ArraySlot => None,

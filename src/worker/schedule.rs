@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::backlog::{Offer, Shape, Taker};
+use super::matching::{Matcher, has_vm_room};
 use super::policy::{Round, Want};
 use super::rations::KnownTerms;
 use super::supervisors::Supervisors;
@@ -12,7 +13,7 @@ use super::{Event, Settings, Worker, rivals};
 use crate::job::{GpuSet, JobId};
 use crate::os;
 use crate::run::{Assignment, Placement};
-use crate::spool::{Claim, Entry, Note, Purpose, Spool, Waiting};
+use crate::spool::{Area, Claim, Entry, Note, Purpose, Spool, Waiting};
 
 /// When the disk is slower than the jobs, no more than this pile up behind it.
 const MAX_RECORDING: usize = 128;
@@ -25,6 +26,9 @@ struct Claimer<'a> {
     known: &'a mut KnownTerms,
     supervisors: &'a mut Supervisors,
     pinner: Option<Pinner<'a>>,
+    matcher: &'a Matcher,
+    /// The memory of each VM on this host.
+    vms: Vec<u64>,
     started: Vec<Event>,
 }
 
@@ -37,6 +41,41 @@ struct Pinner<'a> {
 impl Worker {
     /// Says whether anything runs on this host afterwards, or is waiting to.
     pub(super) fn schedule(&mut self, tell: &mut dyn FnMut(Event)) -> Result<bool> {
+        loop {
+            let busy = self.start_local_jobs(tell)? | self.round(tell)?;
+            if !self.matcher.detect_if_asked(&self.spool.me().host, &self.settings) {
+                return Ok(busy);
+            }
+            self.check_in()?;
+        }
+    }
+
+    /// They reserve nothing, so they need neither the lock nor room.
+    fn start_local_jobs(&mut self, tell: &mut dyn FnMut(Event)) -> Result<bool> {
+        let (spool, mut any_started) = (&self.spool, false);
+        for bucket in spool.buckets(Area::Local)? {
+            for job in spool.waiting_in(bucket)?.iter().filter(|job| job.ticket.may_run_on(&spool.me().host)) {
+                let terms = self.known.of(spool, job.ticket.terms, || Entry::Waiting(job.clone()))?;
+                if !terms.is_some_and(|terms| terms.requirements.is_none() || self.matcher.accepts(&terms))
+                    || spool.is_drained(&spool.me().host)?
+                {
+                    continue;
+                }
+                let (supervisor, claimed_at) = (self.supervisors.idle_one()?, os::uptime());
+                let claimed =
+                    spool.claim(job, Purpose::Run { gpu_ids: GpuSet::default() }, supervisor, self.settings.lease);
+                if let Some(claim) = claimed.inspect_err(|_| self.supervisors.dismiss(supervisor))? {
+                    self.supervisors.assign(&Assignment { claim, claimed_at, placement: Placement::default() });
+                    tell(Event::Started(job.ticket.id));
+                    any_started = true;
+                }
+            }
+            spool.drop_if_empty(bucket);
+        }
+        Ok(any_started)
+    }
+
+    fn round(&mut self, tell: &mut dyn FnMut(Event)) -> Result<bool> {
         let (spool, limits) = (&self.spool, &self.settings.limits);
         // Without the lock, two workers would both see the same cores free.
         let lock = spool.lock_host()?;
@@ -51,13 +90,14 @@ impl Worker {
         {
             return Ok(true);
         }
-        let is_working = own.errands > 0 || members.iter().any(|member| member.cores_here() > 0);
+        let is_working = own.errands > 0 || members.iter().any(|member| member.running_here().next().is_some());
         if spool.is_drained(&spool.me().host)? {
             return Ok(is_working);
         }
 
         let passes: Vec<(JobId, u32)> = spool.note(Note::Passes);
         let (running, rations) = self.starts.survey(&members, &mut self.known)?;
+        let vms = running.iter().filter_map(|job| job.vm_memory_mb).collect();
         let mut round = Round::new(limits, &self.neighbours, running, rations, &passes);
         let rivals = self.rivals.look(spool, of_others, &round, &mut self.known)?;
         round.share_with(own.cores_here(), rivals);
@@ -74,6 +114,8 @@ impl Worker {
             known: &mut self.known,
             supervisors: &mut self.supervisors,
             pinner,
+            matcher: &self.matcher,
+            vms,
             started: Vec::new(),
         };
         let offered = self.backlog.offer_to(spool, &mut claimer);
@@ -98,7 +140,7 @@ impl Taker for Claimer<'_> {
     }
 
     fn cares_about(&self, shape: &Shape) -> bool {
-        shape.want(self.spool, self.known).is_none_or(|want| self.round.cares_about(&want))
+        shape.want(self.spool, self.known).is_none_or(|want| self.can_run(&want) && self.round.cares_about(&want))
     }
 
     fn offer(&mut self, job: &Waiting) -> Result<Offer> {
@@ -107,6 +149,9 @@ impl Taker for Claimer<'_> {
             return Ok(Offer::Missed);
         };
         let want = Want { needs: job.ticket.needs, terms };
+        if !self.can_run(&want) {
+            return Ok(Offer::Left);
+        }
         let cpus = || self.pinner.as_ref().map_or(Some(Vec::new()), |pinner| pinner.pick(want.needs.cores));
         let Some((gpu_ids, cpus)) = self.round.grant(&want).and_then(|gpu_ids| Some((gpu_ids, cpus()?))) else {
             self.round.leave_waiting(id, want);
@@ -125,11 +170,13 @@ impl Taker for Claimer<'_> {
             return Ok(Offer::Missed);
         };
         self.round.start(&want, gpu_ids);
+        self.vms.extend(want.terms.vm_memory_mb);
         self.pinner.iter_mut().for_each(|pinner| pinner.own.push((id, cpus.clone())));
         let placement = Placement {
             host_has_gpus: self.settings.host.gpu_ids.count() + self.settings.limits.gpu_ids.count() > 0,
             cpus,
             enforce_memory: self.settings.enforce_memory,
+            attributes: self.matcher.attributes().filter(|_| want.terms.is_staged).cloned().unwrap_or_default(),
         };
         self.supervisors.assign(&Assignment { claim, claimed_at, placement });
         self.started.push(Event::Started(id));
@@ -138,6 +185,11 @@ impl Taker for Claimer<'_> {
 }
 
 impl Claimer<'_> {
+    fn can_run(&self, want: &Want) -> bool {
+        self.matcher.accepts(&want.terms)
+            && self.matcher.attributes().is_none_or(|host| has_vm_room(&want.terms, host, &self.vms))
+    }
+
     fn claim(&mut self, job: &Waiting, want: &Want, gpu_ids: GpuSet, owner: os::Process) -> Result<Option<Claim>> {
         let claim = self.spool.claim(job, Purpose::Run { gpu_ids }, owner, self.settings.lease)?;
         let Some(mine) = claim.as_ref().filter(|_| want.terms.is_rationed()) else { return Ok(claim) };

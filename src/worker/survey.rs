@@ -64,7 +64,7 @@ impl Starts {
                     self.0.extend(start.map(|start| (claim.token, start)));
                     longest.saturating_sub(now.duration_since(start.unwrap_or(now)).try_into().unwrap_or_default())
                 });
-                running.push(Running { needs: want.needs, gpu_ids, ends_in });
+                running.push(Running { needs: want.needs, gpu_ids, ends_in, vm_memory_mb: want.terms.vm_memory_mb });
             }
         }
         Ok((running, rations))

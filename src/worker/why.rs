@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::Ledger;
 use super::fit::Offers;
+use super::matching::{has_vm_room, unmet};
 use super::rations::{KnownTerms, Rations};
 use crate::job::units::{brief_duration, counted};
 use crate::job::{Capacity, JobId, Spec, StoredSpec, Terms};
@@ -45,12 +46,35 @@ impl<'a> Inquiry<'a> {
         if job.ticket.is_held {
             return Ok(format!("is held: 'btrun-q release {}' lets it start", stored.id));
         }
-        if let Some(condition) = job.ticket.is_blocked.then(|| condition(spool, spec)).transpose()?.flatten() {
+        if let Some(condition) = job.ticket.is_blocked.then(|| condition(spool, job, spec)).transpose()?.flatten() {
             return Ok(condition);
         }
-        let mut workers = Vec::new();
+        let (terms, mut workers, mut missing) = (Terms::of(spec, stored.batch), Vec::new(), None);
         for host in spool.hosts()?.into_iter().filter(|host| job.ticket.may_run_on(host)) {
-            workers.extend(spool.live_workers(&host)?.into_iter().map(|(_, worker)| (host.clone(), worker.limits)));
+            for (_, worker) in spool.live_workers(&host)? {
+                let on_host = self.running.iter().filter(|held| held.claim.owner.host == host);
+                let vms: Vec<u64> = on_host.filter_map(|held| held.terms.vm_memory_mb).collect();
+                match worker
+                    .attributes
+                    .as_ref()
+                    .map(|attributes| (unmet(&terms, attributes), has_vm_room(&terms, attributes, &vms)))
+                {
+                    Some((Some(part), _)) => {
+                        missing = Some(format!("waits for a host with {part}, which {} lacks", host.name()))
+                    }
+                    Some((_, false)) => {
+                        missing = Some(format!(
+                            "waits for the caps on VMs of {}, which runs {}",
+                            host.name(),
+                            counted(vms.len(), "VM")
+                        ))
+                    }
+                    _ => workers.push((host.clone(), worker.limits)),
+                }
+            }
+        }
+        if let Some(missing) = missing.filter(|_| workers.is_empty()) {
+            return Ok(missing);
         }
         let mut able = Vec::new();
         for (host, limits) in workers.iter().filter(|(_, limits)| limits.suits(&spec.needs, &spec.named)) {
@@ -134,7 +158,8 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-fn condition(spool: &Spool, spec: &Spec) -> Result<Option<String>> {
+fn condition(spool: &Spool, job: &Waiting, spec: &Spec) -> Result<Option<String>> {
+    let dir = spool.job(&Entry::Waiting(job.clone()))?.map(|job| job.dir).unwrap_or_default();
     let ids: Vec<JobId> = spec.after.iter().map(|on| on.id).collect();
     let found = spool.locate(&ids)?;
     let unfinished: Vec<JobId> = ids.into_iter().filter(|id| found.get(id).is_some_and(|e| !e.is_finished())).collect();
@@ -145,7 +170,10 @@ fn condition(spool: &Spool, spec: &Spec) -> Result<Option<String>> {
     if !unfinished.is_empty() {
         return Ok(Some(format!("waits for {} to end", jobs(&unfinished))));
     }
-    let left = spec.begin.and_then(|begin| Some((begin, begin.duration_since(Timestamp::now()).try_into().ok()?)));
+    let left = spool
+        .next_run(&dir)?
+        .or(spec.begin)
+        .and_then(|begin| Some((begin, begin.duration_since(Timestamp::now()).try_into().ok()?)));
     Ok(left.map(|(begin, left)| {
         format!("waits until {}, in {}", crate::os::local_time(begin).strftime("%F %T"), brief_duration(left))
     }))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::job::units::brief_duration;
 use crate::job::{JobId, Outcome, Route, State, TextPath};
 use crate::os::{Liveness, process};
-use crate::spool::{Entry, Job, Spool};
+use crate::spool::{Entry, Job, Request, Spool};
 
 pub struct Row {
     pub job: Job,
@@ -85,6 +85,7 @@ pub const FIELDS: &[Field] = &[
     field("finished_at", |row| time(row.job.ending().map(|ending| ending.finished_at))),
     field("cpu_seconds", |row| json!(row.job.ending().and_then(|ending| ending.cpu_seconds))),
     field("peak_memory_mb", |row| json!(row.job.ending().and_then(|ending| ending.peak_memory_mb))),
+    field("universe", |row| json!(row.job.spec().map(|spec| spec.setting().universe.name()))),
     field("array_index", |row| json!(row.job.spec().and_then(|spec| spec.element).map(|element| element.index))),
     field("after", |row| json!(row.dependencies(true))),
     field("after_any", |row| json!(row.dependencies(false))),
@@ -146,6 +147,9 @@ impl Row {
             let Entry::Claimed(claim) = &job.entry else { return None };
             let host = claim.owner.host.name();
             match spool.liveness(&claim.owner) {
+                Liveness::Alive | Liveness::Remote if spool.is_asked(claim, Request::Suspend).unwrap_or(false) => {
+                    Some("it is suspended: 'btrun-q continue' lets it go on".into())
+                }
                 Liveness::Alive => None,
                 Liveness::Dead if process::is_hidden(claim.owner.process.pid) => None,
                 Liveness::Remote => {

@@ -6,6 +6,7 @@ mod drain;
 mod fields;
 mod fsck;
 mod hosts;
+mod interrupt;
 mod list;
 mod log;
 mod prune;
@@ -19,6 +20,7 @@ mod why;
 use anyhow::Result;
 use change::Change;
 use clap::Subcommand;
+use interrupt::Interrupt;
 use select::{Scope, Selection};
 pub use select::{require_own, resolve};
 
@@ -69,6 +71,12 @@ enum Command {
     Priority(change::Args),
     /// Run failed or cancelled jobs again, with the jobs that failed because of them
     Retry(retry::Args),
+    /// Vacate running jobs, after a checkpoint where they have one, and put them back into the queue
+    Evict(interrupt::Args),
+    /// Stop running jobs where they are; they keep their resources
+    Suspend(interrupt::Args),
+    /// Let suspended jobs go on
+    Continue(interrupt::Args),
     /// Say what jobs are waiting for
     Why(Selection),
     /// Watch the hosts, the queue and a job's output live, with keys to cancel, hold and reorder
@@ -100,6 +108,9 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Release(args) => queueing(place, |spool| change::run(spool, &args, Change::Held(false))),
         Command::Priority(args) => change::priority(&place.open_own()?, args),
         Command::Retry(args) => queueing(place, |spool| retry::run(spool, &args)),
+        Command::Evict(args) => interrupt::run(&place.open_own()?, &args, Interrupt::Evict),
+        Command::Suspend(args) => interrupt::run(&place.open_own()?, &args, Interrupt::Suspend),
+        Command::Continue(args) => interrupt::run(&place.open_own()?, &args, Interrupt::Continue),
         Command::Why(selection) => why::run(&place.open_current()?, &selection).map(|()| true),
         Command::Top => top::run(place).map(|()| true),
         Command::Stats(args) => stats::run(&place.open_current()?, &args).map(|()| true),

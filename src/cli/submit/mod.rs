@@ -4,6 +4,7 @@ mod array;
 mod options;
 mod remote;
 mod source;
+mod universe;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use super::target::{Router, TargetArgs};
 use super::waiting::wait_for;
 use super::worker::{RunnerArgs, require_local_execution};
 use crate::backend::{Controls, Courier, standalone_script};
-use crate::job::{JobId, Launch, NewJob, Resources, Spec, TextPath, printable};
+use crate::job::{JobId, Launch, NewJob, Resources, Setting, Spec, TextPath, Universe, printable};
 use crate::os::{self, Actor};
 use crate::spool::{Admission, Batch, Spool};
 use crate::target::{Choice, Config, Demand};
@@ -94,6 +95,15 @@ pub fn run(args: Args) -> Result<bool> {
     options.control.resolve(&args.spool)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
+    let setting = options.universe.setting(&spec.workdir, source.words().and_then(<[_]>::first).map(Path::new))?;
+    if setting != Setting::default() {
+        if args.target.is_given() && !args.target.asks_for_local() {
+            return Err(usage(
+                "sandboxes, images, checkpoints, --nodes, --every and --requirements work only in the local queue",
+            ));
+        }
+        spec = spec.with_setting(setting, &Actor::current()?.host.to_string());
+    }
     if args.target.is_given() {
         let (config, mut courier) = (args.target.config()?, Courier::default());
         if let Choice::Queue(fit) = choose(&args, &options, &spec, &config, &mut courier)? {
@@ -113,10 +123,14 @@ pub fn run(args: Args) -> Result<bool> {
         bail!(objection);
     }
     // An earlier job may build the program.
-    if !args.no_fit_check && spec.after.is_empty() {
+    if !args.no_fit_check && spec.after.is_empty() && !matches!(spec.setting().universe, Universe::Container(_)) {
         check_program(&source, &spec, &launch)?;
     }
-    let mut starter = Starter { enabled: args.detach || args.wait, target: &args.target, settings: None };
+    let mut starter = Starter {
+        enabled: args.detach || args.wait || spec.setting().universe == Universe::Local,
+        target: &args.target,
+        settings: None,
+    };
     let known = args.spool.open_existing()?;
     if let Some(spool) = &known {
         pin_if_local(spool, &mut spec);
@@ -153,7 +167,7 @@ pub fn run(args: Args) -> Result<bool> {
     }
     if spool.is_drained(&spool.me().host).unwrap_or(false) {
         report(format_args!("this host is drained: 'btrun-q resume{}' lets jobs start", args.spool.as_flag()));
-    } else if !args.detach && !has_worker(&spool, &spec) {
+    } else if !starter.enabled && !has_worker(&spool, &spec) {
         report(format_args!(
             "no worker can run this now: start one with 'btrun-worker --detach{}'",
             args.spool.as_flag()
@@ -169,6 +183,12 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
         (Some(list), _) => (Source::lines(list)?, args.job.clone(), Vec::new()),
         (None, []) => return Err(usage("nothing to run: give a SCRIPT, -- COMMAND or --each-line FILE")),
         (None, words) if is_command => (Source::Command(words.into()), args.job.clone(), Vec::new()),
+        (None, [file, rest @ ..])
+            if Path::new(file).extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("dag")) =>
+        {
+            let words = super::dag::controller(Path::new(file), rest, &args.spool)?;
+            (Source::Command(words), args.job.clone().or(JobOptions::for_dag(Path::new(file))), Vec::new())
+        }
         (None, [script, script_args @ ..]) => {
             let (source, from_script) = Source::script(Path::new(script))?;
             (source, args.job.clone().or(from_script), script_args.into())

@@ -8,6 +8,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::array::Array;
+use super::universe::UniverseOptions;
 use crate::cli::control::Control;
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
@@ -58,6 +59,8 @@ pub struct JobOptions {
     pub array: Option<Array>,
     #[command(flatten)]
     pub control: Control,
+    #[command(flatten)]
+    pub universe: UniverseOptions,
 }
 
 fn parse_name(name: OsString) -> Result<String, String> {
@@ -94,6 +97,10 @@ impl JobOptions {
         Ok(options)
     }
 
+    pub fn for_dag(file: &Path) -> Self {
+        Self { name: file.file_name().map(TextPath::escaped), universe: UniverseOptions::local(), ..Self::default() }
+    }
+
     fn parse_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
         Self::from_arg_matches(
             &Self::command().no_binary_name(true).disable_help_flag(true).try_get_matches_from(words)?,
@@ -115,6 +122,7 @@ impl JobOptions {
             no_requeue: self.no_requeue || weaker.no_requeue,
             array: self.array.or(weaker.array),
             control: self.control.or(weaker.control),
+            universe: self.universe.or(weaker.universe),
         }
     }
 

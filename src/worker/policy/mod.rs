@@ -52,6 +52,7 @@ pub struct Running {
     pub gpu_ids: GpuSet,
     /// At the latest.
     pub ends_in: Option<Duration>,
+    pub vm_memory_mb: Option<u64>,
 }
 
 /// The first thing that a job which does not start has to wait for.
@@ -260,7 +261,12 @@ impl<'a> Round<'a> {
         self.in_use.add(&want.needs, gpu_ids);
         self.taken.add(&want.needs, gpu_ids);
         self.rations.add(&want.terms);
-        self.running.push(Running { needs: want.needs, gpu_ids, ends_in: want.longest() });
+        self.running.push(Running {
+            needs: want.needs,
+            gpu_ids,
+            ends_in: want.longest(),
+            vm_memory_mb: want.terms.vm_memory_mb,
+        });
         for index in 0..self.blocked.len() {
             let blocked = &mut self.blocked[index];
             if blocked.competes_with(want) && !blocked.is_reserved() {

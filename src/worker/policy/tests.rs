@@ -75,7 +75,7 @@ impl Host {
             let want = &self.jobs[*index].want;
             rations.add(&want.terms);
             let ends_in = want.longest().map(|longest| (*since + longest).saturating_sub(self.now));
-            Running { needs: want.needs, gpu_ids: *gpu_ids, ends_in }
+            Running { needs: want.needs, gpu_ids: *gpu_ids, ends_in, vm_memory_mb: None }
         });
         let (running, neighbours, passes) = (running.collect(), [self.limits.clone()], self.passes[member].clone());
         let mut round = Round::new(&neighbours[0], &neighbours, running, rations, &passes);
@@ -182,7 +182,8 @@ fn a_member_with_a_smaller_worker_gets_a_turn() {
     let limits = [Host::new(8, 100, "", &[]).limits];
     let (want, small) = (job(1, 0, "0").want, Capacity { cores: 2, ..limits[0].clone() });
     for (cores_in_use, may_start) in [(0, false), (1, true)] {
-        let running = vec![Running { needs: want.needs, gpu_ids: GpuSet::default(), ends_in: None }; 4];
+        let running =
+            vec![Running { needs: want.needs, gpu_ids: GpuSet::default(), ends_in: None, vm_memory_mb: None }; 4];
         let mut round = Round::new(&limits[0], &limits, running, Rations::default(), &[]);
         round.share_with(
             3,

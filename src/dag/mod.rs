@@ -1,0 +1,1 @@
+//! DAGMan files.

@@ -1,0 +1,197 @@
+//! How a job runs if not as a plain command in its folder: HTCondor's universes, and what goes with them.
+
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Spec, TextPath};
+
+/// Relative paths are relative to the job's folder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setting {
+    pub universe: Universe,
+    pub stdin: Option<TextPath>,
+    /// With it, the job runs in a sandbox.
+    pub transfer: Option<Transfer>,
+    pub checkpoint: Option<Checkpoint>,
+    /// An expression over a host's attributes.
+    pub requirements: Option<String>,
+    /// What asks the job to leave when it is evicted, in place of TERM.
+    pub kill_signal: Option<i32>,
+    pub success_exit_code: i32,
+    /// It starts again this long after each start.
+    pub every_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Universe {
+    #[default]
+    Vanilla,
+    /// On the submitting host, outside its accounting.
+    Local,
+    Container(Container),
+    Vm(Vm),
+    Java(Java),
+    Parallel(Parallel),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transfer {
+    /// For `IF_NEEDED`, the submitter's file-system domain: within it, nothing is transferred.
+    pub unless_in_domain: Option<String>,
+    /// The command's first word is a file that travels with the job.
+    pub executable: bool,
+    /// `dir/` stands for a folder's content. Standard input travels too.
+    pub inputs: Vec<TextPath>,
+    /// `None` for the new and changed files at the top of the sandbox.
+    pub outputs: Option<Vec<TextPath>>,
+    pub remaps: Vec<(TextPath, TextPath)>,
+    pub when: When,
+    pub preserve_relative_paths: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    #[default]
+    Exit,
+    ExitOrEvict,
+    Success,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checkpoint {
+    /// The job exits with this when it has saved its state. `None` for CRIU.
+    pub exit_code: Option<i32>,
+    /// `None` for the same as the outputs.
+    pub files: Option<Vec<TextPath>>,
+    /// For CRIU, the time between checkpoints.
+    pub interval_ms: Option<u64>,
+}
+
+/// A job without a command runs the image's own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    /// A name for Docker or Podman, with or without `docker://`, or the path of a SIF file or a folder.
+    pub image: String,
+    /// `None` for the engine's private network.
+    pub network: Option<String>,
+    pub always_pull: bool,
+    pub override_entrypoint: bool,
+    /// Where the job's folder or sandbox appears in the container.
+    pub target_dir: Option<TextPath>,
+}
+
+/// It has no command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vm {
+    pub disks: Vec<VmDisk>,
+    pub memory_mb: u64,
+    pub checkpoint: bool,
+    pub network: Option<VmNetwork>,
+    pub mac_address: Option<String>,
+    /// The changed images are thrown away.
+    pub no_output: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VmDisk {
+    pub file: TextPath,
+    /// Such as `vda` or `hda`.
+    pub device: String,
+    pub is_writable: bool,
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VmNetwork {
+    Nat,
+    Bridge,
+}
+
+/// The command is a class or jar file, the main class, and its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Java {
+    pub jars: Vec<TextPath>,
+    pub vm_args: Vec<String>,
+}
+
+/// The job's cores and memory are those of each node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parallel {
+    pub nodes: u32,
+    /// The command runs on every node, and not only on node 0.
+    pub on_every_node: bool,
+    /// The job ends with its last node, and not with node 0.
+    pub wait_for_all: bool,
+}
+
+impl Parallel {
+    /// Stands for the node's number in arguments, variables and the names of streams.
+    pub const NODE_MARK: &str = "#pArAlLeLnOdE#";
+}
+
+impl Universe {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Vanilla => "vanilla",
+            Self::Local => "local",
+            Self::Container(_) => "container",
+            Self::Vm(_) => "vm",
+            Self::Java(_) => "java",
+            Self::Parallel(_) => "parallel",
+        }
+    }
+}
+
+impl Container {
+    /// Whether the image is a file or folder, which only Apptainer runs.
+    pub fn is_file(&self) -> bool {
+        self.image.starts_with(['/', '.']) || self.image.to_ascii_lowercase().ends_with(".sif")
+    }
+}
+
+impl Setting {
+    /// All that a host has to offer, the user's expression included.
+    pub fn all_requirements(&self) -> Option<String> {
+        let of_universe = match &self.universe {
+            Universe::Container(container) if container.is_file() => Some("HasApptainer"),
+            Universe::Container(_) => Some("HasContainer"),
+            Universe::Vm(Vm { network: Some(VmNetwork::Bridge), .. }) => {
+                Some("HasVM && VM_NETWORKING_BRIDGE_INTERFACE =!= undefined")
+            }
+            Universe::Vm(_) => Some("HasVM"),
+            Universe::Java(_) => Some("HasJava"),
+            _ => None,
+        };
+        let criu = self.checkpoint.as_ref().filter(|checkpoint| checkpoint.exit_code.is_none()).map(|_| "HasCRIU");
+        let stated = self.requirements.as_ref().map(|stated| format!("({stated})"));
+        let parts: Vec<&str> = [of_universe, criu, stated.as_deref()].into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| parts.join(" && "))
+    }
+}
+
+impl Spec {
+    pub fn setting(&self) -> &Setting {
+        static PLAIN: LazyLock<Setting> = LazyLock::new(Setting::default);
+        self.setting.as_deref().unwrap_or(&PLAIN)
+    }
+
+    /// A job of the local universe reserves nothing, and stays on `this_host`.
+    pub fn with_setting(self, setting: Setting, this_host: &str) -> Self {
+        let spec = match setting.universe {
+            Universe::Local => Self { needs: Default::default(), host: Some(this_host.into()), ..self },
+            _ => self,
+        };
+        Self { setting: (setting != Setting::default()).then(|| setting.into()), ..spec }
+    }
+}

@@ -1,0 +1,77 @@
+//! Whether this host has what a job requires. Its runtimes are looked for only once a job asks.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::Settings;
+use crate::job::{Attributes, Requirement, Terms, Value};
+use crate::os::Host;
+use crate::run::universe;
+
+/// While a job finds something missing, the host is examined again this often.
+const DETECT_AGAIN_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Matcher {
+    detected: Option<(Instant, Attributes)>,
+    was_asked_in_vain: Cell<bool>,
+}
+
+/// The first thing that the job requires and the host lacks.
+pub fn unmet(terms: &Terms, host: &Attributes) -> Option<String> {
+    let too_large = terms.vm_memory_mb.zip(host.number("VM_MEMORY")).filter(|(mb, most)| *mb as f64 > *most);
+    if let Some((mb, _)) = too_large {
+        return Some(format!("VM_MEMORY >= {mb}"));
+    }
+    Requirement::parse(terms.requirements.as_ref()?).map_or_else(Some, |parsed| parsed.unmet(host).map(Into::into))
+}
+
+/// Whether the host's caps allow one more VM beside those with this much memory each.
+pub fn has_vm_room(terms: &Terms, host: &Attributes, running: &[u64]) -> bool {
+    let within = |name, amount: u64| host.number(name).is_none_or(|most| amount as f64 <= most);
+    let total = |mb: u64| running.iter().fold(mb, |sum, each| sum.saturating_add(*each));
+    terms
+        .vm_memory_mb
+        .is_none_or(|mb| within("VM_MAX_NUMBER", running.len() as u64 + 1) && within("VM_MEMORY", total(mb)))
+}
+
+pub fn detect(host: &Host, settings: &Settings) -> Attributes {
+    let mut attributes = settings.attributes.clone();
+    let (limits, text) = (&settings.limits, |text: &str| Value::Text(text.into()));
+    for (name, value) in [
+        ("Machine", text(host.name())),
+        ("OpSys", text("LINUX")),
+        ("Arch", text(&std::env::consts::ARCH.replace("x86_64", "X86_64"))),
+        ("FileSystemDomain", text(&crate::os::file_system_domain(host))),
+        ("Cpus", Value::Number(limits.cores.into())),
+        ("Memory", Value::Number(limits.memory_mb as f64)),
+        ("GPUs", Value::Number(limits.gpu_ids.count().into())),
+    ] {
+        attributes.set(name, value);
+    }
+    universe::advertise(&mut attributes);
+    attributes.extend(&settings.attributes);
+    attributes
+}
+
+impl Matcher {
+    pub fn attributes(&self) -> Option<&Attributes> {
+        self.detected.as_ref().map(|(_, attributes)| attributes)
+    }
+
+    pub fn accepts(&self, terms: &Terms) -> bool {
+        let accepts = !terms.is_staged || self.attributes().is_some_and(|host| unmet(terms, host).is_none());
+        self.was_asked_in_vain.set(self.was_asked_in_vain.get() || !accepts);
+        accepts
+    }
+
+    /// Call it without the host's lock. Says whether the attributes have changed.
+    pub fn detect_if_asked(&mut self, host: &Host, settings: &Settings) -> bool {
+        let is_old = self.detected.as_ref().is_none_or(|(at, _)| at.elapsed() > DETECT_AGAIN_AFTER);
+        if !(self.was_asked_in_vain.take() && is_old) {
+            return false;
+        }
+        let earlier = self.detected.replace((Instant::now(), detect(host, settings)));
+        earlier.as_ref().map(|(_, attributes)| attributes) != self.attributes()
+    }
+}
