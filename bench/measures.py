@@ -188,16 +188,20 @@ def depth(bench: Bench) -> None:
 
 
 def huge(bench: Bench) -> None:
-    """Jobs that the worker has to look at and cannot start, which is the most that it ever keeps."""
+    """Jobs that the worker has to look at and cannot start, which is the most that it ever keeps.
+
+    One worker sees them arrive, and a second finds them all there.
+    """
     for count in (bench.huge // 10, bench.huge):
         with isolated():
             peer, label = bench.new(Btrun), str(count)
             occupy(peer, 1)
             submit = ["btrun-submit", "--no-fit-check", "--gpus", "1", "--array", f"1-{count}", "--", "true"]
             bench.add("huge submit", label, time_command(peer, submit))
-            peer.check(["btrun-submit", "--wait", "--", "true"])
+            peer.add_worker()
+            time.sleep(15)
             bench.add("huge list", label, timed(functools.partial(peer.check, peer.listing())))
-            bench.add("huge memory", label, memory_mib(Btrun.workers(), "VmHWM", "status"))
+            bench.add("huge memory", label, max(memory_mib([pid], "VmHWM", "status") for pid in Btrun.workers()))
             bench.add("huge processes", label, len(descendants()))
 
 

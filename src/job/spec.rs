@@ -24,6 +24,8 @@ pub struct NewJob {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub name: String,
+    /// If it is left out, the spool's owner: looking a name up can mean asking a directory server.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub user: String,
     pub workdir: TextPath,
     pub needs: Resources,

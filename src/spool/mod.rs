@@ -32,7 +32,7 @@ mod track;
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 pub use buckets::AreaStamp;
@@ -73,6 +73,7 @@ pub struct Spool {
     me: Actor,
     network: bool,
     hint: buckets::Hint,
+    owner_name: OnceLock<String>,
     /// Set for one member's part of a shared spool.
     member: Option<shared::Member>,
 }
@@ -100,7 +101,15 @@ impl Spool {
     fn at(root: &Path, me: Actor) -> Result<Self> {
         let root = std::path::absolute(root).at("find", root)?;
         let network = os::network_file_system(&root).is_some();
-        Ok(Self { network, root, disk: Arc::new(RealDisk::PRIVATE), me, member: None, hint: Default::default() })
+        Ok(Self {
+            network,
+            root,
+            disk: Arc::new(RealDisk::PRIVATE),
+            me,
+            member: None,
+            hint: Default::default(),
+            owner_name: OnceLock::new(),
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -126,6 +135,10 @@ impl Spool {
         let owner = fs::metadata(&self.root).at("examine", &self.root)?.uid();
         let mine = owner == nix::unistd::geteuid().as_raw() || self.network && SQUASHED.contains(&owner);
         Ok((!mine).then_some(owner))
+    }
+
+    fn owner_name(&self) -> &str {
+        self.owner_name.get_or_init(|| self.foreign_owner().ok().flatten().map_or_else(os::user_name, os::name_of_user))
     }
 
     /// Every job that enters the queue, and every claim that ends, is renamed out of one of these.

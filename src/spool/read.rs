@@ -253,8 +253,10 @@ impl Spool {
     fn read_job(&self, entry: Entry) -> Result<Job> {
         let dir = self.entry_dir(&entry);
         let mut stored = self.load_spec(&dir, entry.id()).map_err(|error| describe_damage(&error));
-        if let (Ok(stored), Some(name)) = (&mut stored, self.member_name()) {
-            stored.spec.user = name.into();
+        if let Ok(stored) = &mut stored
+            && (stored.spec.user.is_empty() || self.is_foreign())
+        {
+            stored.spec.user = self.member_name().unwrap_or_else(|| self.owner_name()).into();
         }
         let token = match &entry {
             Entry::Waiting(_) | Entry::Sent(_) => None,

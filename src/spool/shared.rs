@@ -85,6 +85,7 @@ impl Spool {
             root: shared.join(USERS).join(uid.to_string()),
             disk: Arc::new(RealDisk { group_reads: true }),
             hint: Default::default(),
+            owner_name: Default::default(),
             member: Some(Member { shared, uid, name: None }),
             ..self.clone()
         }

@@ -71,7 +71,7 @@ impl Backlog {
 
     /// Offers the waiting jobs in queue order, for as long as the taker has room.
     pub fn offer_to(&mut self, spool: &Spool, taker: &mut dyn Taker) -> anyhow::Result<()> {
-        let stamp = spool.area_stamp(Area::New)?;
+        let mut stamp = spool.area_stamp(Area::New)?;
         let buckets = match self.listed.take() {
             Some((earlier, buckets)) if stamp == Some(earlier) => buckets,
             _ => {
@@ -80,7 +80,7 @@ impl Backlog {
                 buckets
             }
         };
-        let (mut stamp, mut any_listed) = (stamp, false);
+
         for (index, bucket) in buckets.iter().enumerate() {
             if !taker.is_open() {
                 break;
@@ -88,7 +88,9 @@ impl Backlog {
             let is_last = buckets.get(index + 1).is_none_or(|next| next.priority != bucket.priority);
             let is_filling = is_last || bucket.number == 0;
             let found_empty = self.offer_bucket(spool, *bucket, is_filling, taker)?;
-            any_listed |= found_empty.is_some();
+            if found_empty.is_some() {
+                self.forget_names_beyond_window();
+            }
             // The bucket that takes ordinary submits stays, to save each of them a `mkdir`.
             if found_empty == Some(true) && !(is_last && bucket.priority.0 == 0 && bucket.number > 0) {
                 spool.drop_if_empty(*bucket);
@@ -96,15 +98,12 @@ impl Backlog {
             }
         }
         self.listed = stamp.map(|stamp| (stamp, buckets));
-        if !any_listed {
-            return Ok(());
-        }
-        self.shelves
-            .values_mut()
-            .filter(|shelf| shelf.jobs.is_some())
-            .skip(WINDOW_BUCKETS)
-            .for_each(|shelf| shelf.jobs = None);
         Ok(())
+    }
+
+    fn forget_names_beyond_window(&mut self) {
+        let with_names = self.shelves.values_mut().filter(|shelf| shelf.jobs.is_some());
+        with_names.skip(WINDOW_BUCKETS).for_each(|shelf| shelf.jobs = None);
     }
 
     /// If it took a fresh listing, says whether that showed nothing.
@@ -148,7 +147,9 @@ impl Backlog {
         let is_empty = all.is_empty();
         let jobs: VecDeque<Waiting> = all.into_iter().filter(|job| job.ticket.may_run_on(&spool.me().host)).collect();
         let settled = self.shelves.get(&bucket).is_some_and(|earlier| !earlier.trusted && earlier.stamp == stamp);
-        let shapes = jobs.iter().map(|job| Shape { needs: job.ticket.needs, terms: job.ticket.terms }).collect();
+        let mut shapes: HashSet<Shape> =
+            jobs.iter().map(|job| Shape { needs: job.ticket.needs, terms: job.ticket.terms }).collect();
+        shapes.shrink_to_fit();
         Ok((Shelf { jobs: Some(jobs), shapes, stamp, settled, trusted: true }, is_empty))
     }
 }

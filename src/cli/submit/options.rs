@@ -13,7 +13,7 @@ use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
 use crate::job::units::{parse_cores, parse_memory};
 use crate::job::{Gpus, Launch, Resources, Spec, Streams, TextPath, script};
-use crate::os::{self, typed_file};
+use crate::os::typed_file;
 
 const MAX_NAME_BYTES: usize = 1024;
 /// All that `--clean-env` keeps.
@@ -155,7 +155,7 @@ impl JobOptions {
             memory_mb: self.memory.unwrap_or(0),
             gpus: self.gpus.unwrap_or_default(),
         };
-        let plain = Spec::new(self.name.clone().unwrap_or_default(), os::user_name(), workdir.into());
+        let plain = Spec::new(self.name.clone().unwrap_or_default(), String::new(), workdir.into());
         Ok(self.control.apply(Spec { needs, streams, requeue: !self.no_requeue, ..plain }))
     }
 }

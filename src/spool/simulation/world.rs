@@ -129,6 +129,7 @@ fn spool_for(host: Option<usize>, pid: i32) -> Spool {
             network: world.conditions.network && host.is_some(),
             member: None,
             hint: Default::default(),
+            owner_name: Default::default(),
         }
     })
 }
