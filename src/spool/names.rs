@@ -200,7 +200,8 @@ impl Claim {
     }
 
     pub(super) fn is_from(name: &str, host: &str, boot: &str) -> bool {
-        split(name).is_some_and(|([_, its_host, _, _, process], _)| its_host == host && process.starts_with(boot))
+        let mut fields = name.split(',');
+        fields.nth(1) == Some(host) && fields.nth(2).is_some_and(|process| process.starts_with(boot))
     }
 
     /// The GPUs that the job was given, if this claim is for running it.
@@ -352,6 +353,7 @@ mod tests {
         assert_eq!(claim.ticket.needs.to_string(), "8 cores, 4096 MiB, 2 GPUs");
         assert_eq!(claim.running_on().unwrap().to_string(), "2,5");
         assert_eq!((claim.owner.host.name(), claim.owner.process.pid), ("node1", 77));
+        assert!(Claim::is_run(CLAIM) && Claim::is_from(CLAIM, "node1@0badc0de", "0000000a."));
     }
 
     #[test]

@@ -107,19 +107,22 @@ impl<'a> Inquiry<'a> {
     fn turn(&self, spool: &Spool, job: &Waiting, host: &Host) -> Result<String> {
         let fits = format!("fits on {}", host.name());
         let able = spool.live_workers(host)?;
-        let is_candidate = |other: &Waiting| {
-            other.ticket.may_run_on(host) && able.iter().any(|(_, worker)| worker.limits.holds(&other.ticket.needs))
+        let used = self.used_on(host);
+        let lacks_room = |other: &Waiting| {
+            let mut limits =
+                able.iter().map(|(_, worker)| &worker.limits).filter(|it| it.holds(&other.ticket.needs)).peekable();
+            other.ticket.may_run_on(host)
+                && limits.peek().is_some()
+                && !limits.any(|it| used.has_room(&other.ticket.needs, it))
         };
+        let mut wider = Vec::new();
         for bucket in spool.buckets(Area::New)?.into_iter().take_while(|bucket| *bucket <= job.bucket) {
-            let mut ahead = spool.waiting_in(bucket)?.into_iter().take_while(|other| other != job);
-            let is_bigger =
-                |other: &Waiting| other.ticket.needs != job.ticket.needs || other.ticket.terms != job.ticket.terms;
-            if let Some(first) = ahead.find(|other| is_candidate(other) && is_bigger(other)) {
-                let (id, needs) = (first.ticket.id, first.ticket.needs);
-                return Ok(format!(
-                    "{fits}, but room is being kept for job {id}, which is ahead of it and needs {needs}"
-                ));
-            }
+            let ahead = spool.waiting_in(bucket)?.into_iter().take_while(|other| other != job);
+            wider.extend(ahead.filter(lacks_room));
+        }
+        if let Some(first) = wider.iter().rev().max_by_key(|other| other.ticket.needs.cores) {
+            let (id, needs) = (first.ticket.id, first.ticket.needs);
+            return Ok(format!("{fits}, but room is being kept for job {id}, which is ahead of it and needs {needs}"));
         }
         for other in self.members.iter().filter(|other| other.member_uid() != spool.member_uid()) {
             let buckets = other.buckets(Area::New)?;
@@ -130,7 +133,7 @@ impl<'a> Inquiry<'a> {
                 return Ok(format!("{fits}, but by fair share it is the turn of {user}"));
             }
         }
-        Ok(format!("{fits}, and starts when a worker there next looks at the queue"))
+        Ok(format!("{fits}, and starts once the jobs ahead of it have had their turn"))
     }
 }
 
