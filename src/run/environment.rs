@@ -55,7 +55,7 @@ pub fn for_attempt(
     if pin.is_some() {
         variables.extend(pin::NO_BINDING.iter().map(|(name, value)| pair(name, value)));
     }
-    variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores)));
+    variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores.max(1))));
     variables.extend([pair("MEMORY", &needs.memory_mb), ("PWD".into(), stored.spec.workdir.as_os_str().into())]);
     variables.extend(launch.stated.iter().cloned());
     variables.extend(stored.spec.element.map(|element| pair("BTRUN_ARRAY_INDEX", &element.index)));
