@@ -1,4 +1,4 @@
-//! Links the unwinder statically where GCC has it. Loading `libgcc_s` is a sixth of a submit's start-up.
+//! Two savings in start-up time, which is a large part of a submit.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,6 +9,11 @@ fn main() {
     if variable("HOST") != variable("TARGET") || !variable("TARGET").ends_with("-linux-gnu") {
         return;
     }
+    // At a fixed address, the loader has no pointers to relocate.
+    if !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+        println!("cargo::rustc-link-arg-bin=btrun-submit=-no-pie");
+    }
+    // With the unwinder linked in, `libgcc_s` need not be loaded.
     let answer = Command::new("cc").arg("-print-file-name=libgcc_eh.a").output().map(|output| output.stdout);
     if Path::new(String::from_utf8_lossy(&answer.unwrap_or_default()).trim()).is_file() {
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
