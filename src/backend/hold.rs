@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Courier;
 use super::controls::title;
 use super::scheduler::dialect;
-use crate::job::{JobId, Scheduler, Ssh};
+use crate::job::{JobId, Schedd, Scheduler, Ssh};
 use crate::spool::{Entry, News, Spool, Waiting};
 
 /// A job, what is known of it, and the command that changes it.
@@ -19,7 +19,7 @@ impl Courier {
         // Some schedulers stop a running job to hold it, so stale news will not do.
         let warnings = self.refresh(spool)?;
         let (mut found, mut obstacles) = (spool.locate(ids)?, HashMap::new());
-        let mut groups: HashMap<(Scheduler, Option<Ssh>), Vec<Request>> = HashMap::new();
+        let mut groups: HashMap<(Scheduler, Option<Ssh>, Option<Schedd>), Vec<Request>> = HashMap::new();
         for id in ids {
             let job = found.remove(id).map(|entry| spool.job(&entry)).transpose()?.flatten();
             let route = job.as_ref().and_then(|job| job.spec()?.route.clone());
@@ -31,7 +31,7 @@ impl Courier {
                         // HTCondor takes it for an error if nothing changes.
                         if route.scheduler != Scheduler::Condor || news.is_held != held || !warnings.is_empty() {
                             let command = format!("{} '{native_id}'", dialect.hold_command(held));
-                            let group = groups.entry((route.scheduler, route.ssh)).or_default();
+                            let group = groups.entry((route.scheduler, route.ssh, route.schedd)).or_default();
                             group.push((entry, news.clone(), command));
                         }
                         continue;
@@ -42,11 +42,12 @@ impl Courier {
             };
             obstacles.insert(*id, obstacle);
         }
-        for ((scheduler, ssh), requests) in groups {
+        for ((scheduler, ssh, schedd), requests) in groups {
             let pieces: Vec<&[u8]> = requests.iter().map(|(.., command)| command.as_bytes()).collect();
+            let shell = self.shell_to(ssh.as_ref(), schedd.as_ref());
             // A scheduler that is down would take its time over each job.
-            let health = if warnings.is_empty() { Ok(()) } else { self.check_health(scheduler, ssh.as_ref()) };
-            let answers = health.and_then(|()| self.shell(ssh.as_ref()).ask_all(&pieces));
+            let health = if warnings.is_empty() { Ok(()) } else { super::check_health(scheduler, shell) };
+            let answers = health.and_then(|()| shell.ask_all(&pieces));
             for (place, (entry, news, _)) in requests.iter().enumerate() {
                 let complaint = match answers.as_ref().map(|answers| &answers[place]) {
                     Ok(answer) if answer.code == 0 => {

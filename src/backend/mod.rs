@@ -25,25 +25,28 @@ use shell::Shell;
 pub use wrapper::{live_logs, standalone_script};
 
 use crate::job::script::quote;
-use crate::job::{Scheduler, Ssh, TextPath};
+use crate::job::{Schedd, Scheduler, Ssh, TextPath};
 
 const DEFAULT_REMOTE_DIR: &str = ".btrun/jobs";
 
 /// Talks to schedulers, over one connection for each host.
 #[derive(Default)]
 pub struct Courier {
-    shells: HashMap<Option<Ssh>, Shell>,
+    shells: HashMap<(Option<Ssh>, Option<Schedd>), Shell>,
 }
 
 impl Courier {
-    fn shell(&mut self, ssh: Option<&Ssh>) -> &Shell {
-        self.shells.entry(ssh.cloned()).or_insert_with(|| Shell::new(ssh))
+    pub fn shell(&mut self, ssh: Option<&Ssh>) -> &Shell {
+        self.shell_to(ssh, None)
+    }
+
+    fn shell_to(&mut self, ssh: Option<&Ssh>, schedd: Option<&Schedd>) -> &Shell {
+        self.shells.entry((ssh.cloned(), schedd.cloned())).or_insert_with(|| Shell::new(ssh).aimed_at(schedd))
     }
 
     /// Whether the scheduler answers a query.
     pub fn check_health(&mut self, scheduler: Scheduler, ssh: Option<&Ssh>) -> Result<()> {
-        let dialect = scheduler::dialect(scheduler);
-        dialect.parse_query(&self.shell(ssh).ask(dialect.query(&[]))?).map(drop)
+        check_health(scheduler, self.shell(ssh))
     }
 
     /// Makes the folder for jobs on a host that shares no file system, and returns its full path.
@@ -56,4 +59,9 @@ impl Courier {
         let path = answer.success().with_context(|| format!("cannot make {stated} on {}", ssh.host))?;
         Ok(std::path::PathBuf::from(path).into())
     }
+}
+
+fn check_health(scheduler: Scheduler, shell: &Shell) -> Result<()> {
+    let dialect = scheduler::dialect(scheduler);
+    dialect.parse_query(&shell.ask(dialect.query(&[]))?).map(drop)
 }

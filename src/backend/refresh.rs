@@ -24,6 +24,8 @@ const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
 const DOUBT_PATIENCE: Duration = Duration::from_secs(120);
 /// A submit on another host is taken to be dead after this.
 const SENDER_PATIENCE: Duration = Duration::from_secs(2 * 3600);
+/// Well within the length of a command line.
+const IDS_PER_COMMAND: usize = 2000;
 
 pub(super) struct Tracked {
     pub entry: Waiting,
@@ -69,7 +71,8 @@ impl Courier {
                 submitted_at: stored.submitted_at,
             };
             let is_alike = |other: &Route| {
-                (other.scheduler, &other.ssh, &other.remote_root) == (route.scheduler, &route.ssh, &route.remote_root)
+                (other.scheduler, &other.ssh, &other.schedd, &other.remote_root)
+                    == (route.scheduler, &route.ssh, &route.schedd, &route.remote_root)
             };
             match groups.iter_mut().find(|(other, _)| is_alike(other)) {
                 Some((_, jobs)) => jobs.push(tracked),
@@ -78,7 +81,11 @@ impl Courier {
         }
         let mut warnings = Vec::new();
         for (route, jobs) in groups {
-            let round = Round { spool, shell: self.shell(route.ssh.as_ref()), dialect: dialect(route.scheduler) };
+            let round = Round {
+                spool,
+                shell: self.shell_to(route.ssh.as_ref(), route.schedd.as_ref()),
+                dialect: dialect(route.scheduler),
+            };
             let refreshed = round
                 .look(jobs, false)
                 .with_context(|| format!("no news from {} of profile {}", route.scheduler.family(), route.profile));
@@ -167,10 +174,10 @@ impl Round<'_> {
             }
         }
         // Dependants first: Slurm forgets a waiting element that is cancelled, and would let them start.
-        for ids in [doomed, to_cancel].iter().filter(|ids| !ids.is_empty()) {
+        for ids in [doomed, to_cancel].iter().flat_map(|ids| ids.chunks(IDS_PER_COMMAND)) {
             // A job that has ended meanwhile makes this fail, and the next query tells either way.
             let ids: String = ids.iter().map(|id| format!(" '{id}'")).collect();
-            self.shell.ask(format!("printf '%s\\0'{ids} | xargs -0 {}", self.dialect.cancel()))?;
+            self.shell.ask(format!("{}{ids}", self.dialect.cancel()))?;
         }
         // Why a dependant never started is known only once its parents are on record.
         if !missing.is_empty() {

@@ -67,7 +67,9 @@ impl Courier {
         }
         let mut deliveries = HashMap::new();
         for group in groups {
-            let shell = self.shell(group[0].job.spec.route.as_ref().and_then(|route| route.ssh.as_ref()));
+            let route = group[0].job.spec.route.as_ref();
+            let shell = self
+                .shell_to(route.and_then(|route| route.ssh.as_ref()), route.and_then(|route| route.schedd.as_ref()));
             let sender = Sender {
                 spool,
                 shell,

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::job::Ssh;
 use crate::job::script::{join, quote};
 use crate::job::units::parse_duration;
+use crate::job::{Schedd, Ssh};
 use crate::os::{output_within, run_within};
 
 /// For one scheduler command, unless `BTRUN_SCHEDULER_TIMEOUT` says otherwise.
@@ -25,6 +25,8 @@ pub struct Shell {
     ssh: Option<Ssh>,
     /// Holds the socket of a shared connection, unless the user's configuration provides one.
     socket_dir: Option<tempfile::TempDir>,
+    /// Bash that comes before each piece.
+    prelude: Vec<u8>,
 }
 
 /// What one command did.
@@ -71,7 +73,20 @@ impl Shell {
         };
         // In /tmp, because a socket's path has to be short.
         let socket_dir = ssh.filter(|ssh| !shares_already(ssh)).and_then(|_| tempfile::tempdir_in("/tmp").ok());
-        Self { ssh: ssh.cloned(), socket_dir }
+        Self { ssh: ssh.cloned(), socket_dir, prelude: Vec::new() }
+    }
+
+    /// Its HTCondor commands all go to this schedd.
+    pub fn aimed_at(mut self, schedd: Option<&Schedd>) -> Self {
+        if let Some(Schedd { name, pool }) = schedd {
+            let flags = join(&["-name", name, "-pool", pool]);
+            for command in ["condor_submit", "condor_q", "condor_rm", "condor_hold", "condor_release"] {
+                self.prelude.extend(
+                    [format!("{command}() {{ command {command} ").as_bytes(), &flags, b" \"$@\"; }\n"].concat(),
+                );
+            }
+        }
+        self
     }
 
     fn ssh_command(&self, ssh: &Ssh) -> Command {
@@ -119,7 +134,7 @@ impl Shell {
             script.extend(
                 [
                     start.as_bytes(),
-                    &quote(OsStr::from_bytes(&[b"{\n", *piece, b"\n} </dev/null"].concat())),
+                    &quote(OsStr::from_bytes(&[b"{\n", &self.prelude[..], *piece, b"\n} </dev/null"].concat())),
                     end.as_bytes(),
                 ]
                 .concat(),

@@ -179,6 +179,21 @@ impl Control {
         }
     }
 
+    /// Like [`Self::apply`], but what no flag states stays as `spec` has it.
+    pub fn apply_over(&self, spec: Spec) -> Spec {
+        let stated = self.apply(spec.clone());
+        Spec {
+            time_limit_ms: stated.time_limit_ms.or(spec.time_limit_ms),
+            priority: self.priority.unwrap_or(spec.priority),
+            hold: stated.hold || spec.hold,
+            begin: stated.begin.or(spec.begin),
+            retries: self.retries.unwrap_or(spec.retries),
+            host: stated.host.or(spec.host),
+            named: spec.named.into_iter().chain(stated.named).collect(),
+            ..stated
+        }
+    }
+
     /// The hook's command is private, like the environment.
     pub fn add_hook(&self, launch: Launch) -> Launch {
         Launch { on_finish: self.on_finish.clone(), ..launch }

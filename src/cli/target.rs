@@ -163,7 +163,7 @@ impl Router {
         }
         let remote_root = self.remote_roots.get(&profile.name).cloned();
         let (queue, scheduler, sender) = (order.queue_name.clone(), order.scheduler, spool.me().to_string());
-        Ok(Route { profile: profile.name.clone(), queue, scheduler, ssh, remote_root, sender })
+        Ok(Route { profile: profile.name.clone(), queue, scheduler, ssh, schedd: None, remote_root, sender })
     }
 }
 

@@ -21,7 +21,7 @@ pub use moment::parse_moment;
 pub use outcome::{Attempt, Ending, Outcome, Reason, Record, State, signal_name};
 pub use requirement::{Attributes, Requirement, Value};
 pub use resources::{Capacity, GpuSet, Gpus, Resources};
-pub use route::{Route, Scheduler, Ssh};
+pub use route::{Route, Schedd, Scheduler, Ssh};
 pub use rules::{FileStamp, Rules};
 pub use setting::{Checkpoint, Container, Java, Parallel, Setting, Transfer, Universe, Vm, VmDisk, VmNetwork, When};
 pub use spec::{Dependency, Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};

@@ -47,6 +47,13 @@ pub struct Ssh {
     pub remote_dir: Option<String>,
 }
 
+/// An HTCondor queue other than this host's own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Schedd {
+    pub name: String,
+    pub pool: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub profile: String,
@@ -54,6 +61,8 @@ pub struct Route {
     pub scheduler: Scheduler,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh: Option<Ssh>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedd: Option<Schedd>,
     /// Without a shared file system, the folder there that holds one folder for each job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote_root: Option<TextPath>,

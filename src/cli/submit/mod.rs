@@ -1,6 +1,8 @@
 //! `btrun-submit`.
 
 mod array;
+mod description;
+mod grid;
 mod options;
 mod remote;
 mod source;
@@ -55,6 +57,9 @@ pub struct Args {
     /// Show the jobs, and submit nothing
     #[arg(short, long, help_heading = "Options")]
     dry_run: bool,
+    /// With --dry-run and a submit description: one JSON object for each job
+    #[arg(long, requires = "dry_run", help_heading = "Options")]
+    json: bool,
     /// Queue the job even if it is too large for every known host, or its program is missing
     #[arg(long, help_heading = "Options")]
     no_fit_check: bool,
@@ -75,17 +80,30 @@ impl Args {
             _ => clap::Parser::parse(),
         }
     }
+
+    /// The words are the tail of the command line, and the parser does not say what came before them.
+    fn is_command(&self) -> bool {
+        std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--")
+    }
 }
 
 const USAGE: &str = "btrun-submit [OPTIONS] -- COMMAND [ARG]...
        btrun-submit [OPTIONS] SCRIPT [ARG]...
-       btrun-submit [OPTIONS] --each-line FILE";
+       btrun-submit [OPTIONS] --each-line FILE
+       btrun-submit [OPTIONS] FILE.sub [NAME=VALUE]...";
 
 const EXAMPLES: &str = "Examples:
   btrun-submit -n 8 -m 16G --detach -- xtb big.xyz --opt
   btrun-submit --wait --each-line commands.txt";
 
 pub fn run(args: Args) -> Result<bool> {
+    match &args.words[..] {
+        [file, rest @ ..] if description::is_named(file) && !args.is_command() => {
+            return description::run(&args, Path::new(file), rest);
+        }
+        _ if args.json => return Err(usage("--json shows only the jobs of a submit description")),
+        _ => {}
+    }
     let (source, mut options, script_args) = read_source(&args)?;
     let source = match (source, options.array.clone()) {
         (Source::Lines { .. }, Some(_)) => return Err(usage("--array and --each-line both make many jobs: use one")),
@@ -155,19 +173,30 @@ pub fn run(args: Args) -> Result<bool> {
         // After publishing, or a worker that is about to leave could be counted on.
         starter.ensure_worker(&spool, &spec)?;
     }
+    conclude_locally(&args, &spool, ids, &[&spec], &mut starter)
+}
+
+/// Waits for the jobs, or says what keeps them from starting. `specs` has one of each size.
+fn conclude_locally(
+    args: &Args,
+    spool: &Spool,
+    ids: Vec<JobId>,
+    specs: &[&Spec],
+    starter: &mut Starter,
+) -> Result<bool> {
     if args.wait {
         let mut checked = Instant::now();
-        return wait_for(&spool, ids, |_| {
+        return wait_for(spool, ids, |_| {
             if checked.elapsed() < WORKER_CHECK_INTERVAL {
                 return Ok(());
             }
             checked = Instant::now();
-            starter.ensure_worker(&spool, &spec)
+            specs.iter().try_for_each(|spec| starter.ensure_worker(spool, spec))
         });
     }
     if spool.is_drained(&spool.me().host).unwrap_or(false) {
         report(format_args!("this host is drained: 'btrun-q resume{}' lets jobs start", args.spool.as_flag()));
-    } else if !starter.enabled && !has_worker(&spool, &spec) {
+    } else if !starter.enabled && !specs.iter().all(|spec| has_worker(spool, spec)) {
         report(format_args!(
             "no worker can run this now: start one with 'btrun-worker --detach{}'",
             args.spool.as_flag()
@@ -177,12 +206,10 @@ pub fn run(args: Args) -> Result<bool> {
 }
 
 fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
-    // The words are the tail of the command line, and the parser does not say what came before them.
-    let is_command = std::env::args_os().rev().nth(args.words.len()).is_some_and(|word| word == "--");
     Ok(match (&args.each_line, &args.words[..]) {
         (Some(list), _) => (Source::lines(list)?, args.job.clone(), Vec::new()),
         (None, []) => return Err(usage("nothing to run: give a SCRIPT, -- COMMAND or --each-line FILE")),
-        (None, words) if is_command => (Source::Command(words.into()), args.job.clone(), Vec::new()),
+        (None, words) if args.is_command() => (Source::Command(words.into()), args.job.clone(), Vec::new()),
         (None, [file, rest @ ..])
             if Path::new(file).extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("dag")) =>
         {

@@ -13,8 +13,9 @@ use crate::cli::control::Control;
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
 use crate::job::units::{parse_cores, parse_memory};
-use crate::job::{Gpus, Launch, Resources, Spec, Streams, TextPath, script};
+use crate::job::{Gpus, Launch, Resources, Spec, Streams, TextPath, Universe, script};
 use crate::os::{self, typed_file};
+use crate::submit_file::Described;
 
 const MAX_NAME_BYTES: usize = 1024;
 /// All that `--clean-env` keeps.
@@ -133,6 +134,41 @@ impl JobOptions {
             launch.inherited.push(("PATH".into(), BASIC_PATH.into()));
         }
         launch
+    }
+
+    /// The first flag that only a submit description itself can state, and its key there.
+    pub fn unfit_for_description(&self) -> Option<(&'static str, &'static str)> {
+        let flags = [
+            (self.workdir.is_some(), "--workdir", "initialdir"),
+            (self.stdout.is_some(), "--stdout", "output"),
+            (self.stderr.is_some(), "--stderr", "error"),
+            (self.clean_env, "--clean-env", "getenv = false"),
+            (self.array.is_some(), "--array", "queue N"),
+        ];
+        flags.into_iter().chain(self.universe.with_keys()).find(|flag| flag.0).map(|(_, flag, key)| (flag, key))
+    }
+
+    /// The other flags beat the description's keys.
+    pub fn override_in(&self, described: &mut Described) -> Result<()> {
+        let (spec, launch) = (&mut described.job.spec, &mut described.launch);
+        let needs = Resources {
+            cores: self.cores.unwrap_or(spec.needs.cores),
+            memory_mb: self.memory.unwrap_or(spec.needs.memory_mb),
+            gpus: self.gpus.unwrap_or(spec.needs.gpus),
+        };
+        let (stated_host, name) = (spec.host.clone(), self.name.clone().unwrap_or_else(|| spec.name.clone()));
+        *spec = self.control.apply_over(Spec { name, needs, requeue: !self.no_requeue, ..spec.clone() });
+        match &spec.setting().universe {
+            Universe::Local => ensure!(
+                needs == Resources::default() && spec.host == stated_host,
+                "the local universe reserves nothing and stays on this host: leave out --cores, --memory, --gpus and --host"
+            ),
+            Universe::Vm(vm) => ensure!(needs.memory_mb >= vm.memory_mb, "--memory cannot be less than vm_memory"),
+            _ => {}
+        }
+        launch.stated.extend(self.env.iter().cloned());
+        *launch = self.control.add_hook(std::mem::take(launch));
+        Ok(())
     }
 
     /// What all `job_count` jobs have in common. Its name is empty unless one was stated.

@@ -14,7 +14,13 @@ use crate::job::units::counted;
 use crate::job::{JobId, Launch, NewJob, Spec};
 use crate::spool::{Admission, Batch, Spool};
 
-/// `spec` has its route. Prints the ids of the jobs that stay in the spool, and returns them.
+/// A job with its route, and the files in its folder that travel if no file system is shared.
+pub struct Parcel {
+    pub job: NewJob,
+    pub side_files: Vec<PathBuf>,
+}
+
+/// `spec` has its route.
 pub fn submit(
     courier: &mut Courier,
     spool: &Spool,
@@ -26,18 +32,28 @@ pub fn submit(
 ) -> Result<Vec<JobId>> {
     let words = source.words().unwrap_or(&launch.args);
     let side_files = files_among(words, &spec.workdir);
+    let parcels = source.jobs(spec).map(|job| Parcel { job, side_files: side_files.clone() });
+    send(courier, spool, parcels.collect(), order, launch, clean_env)
+}
+
+/// Prints the ids of the jobs that stay in the spool, and returns them.
+pub fn send(
+    courier: &mut Courier,
+    spool: &Spool,
+    parcels: Vec<Parcel>,
+    order: &Order,
+    launch: &Launch,
+    clean_env: bool,
+) -> Result<Vec<JobId>> {
     let (mut outgoing, mut batch) = (Vec::new(), spool.batch(launch));
-    let jobs: Vec<NewJob> = source.jobs(spec).collect();
+    let (jobs, side_files): (Vec<_>, Vec<_>) =
+        parcels.into_iter().map(|parcel| (parcel.job, parcel.side_files)).unzip();
+    let mut side_files = side_files.into_iter();
     let stored = jobs.chunks(Batch::CHUNK).try_for_each(|chunk| {
         let (admissions, result) = batch.submit(chunk, &|_| true);
-        for (job, admission) in chunk.iter().zip(&admissions) {
+        for ((job, admission), side_files) in chunk.iter().zip(&admissions).zip(side_files.by_ref()) {
             if let Admission::Accepted(id) = admission {
-                outgoing.push(Outgoing {
-                    id: *id,
-                    job: job.clone(),
-                    order: order.clone(),
-                    side_files: side_files.clone(),
-                });
+                outgoing.push(Outgoing { id: *id, job: job.clone(), order: order.clone(), side_files });
             }
         }
         conclude(&admissions, outgoing.len(), result)

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::array::Array;
 use super::options::JobOptions;
@@ -29,12 +29,6 @@ impl Source {
     pub fn script(path: &Path) -> Result<(Self, JobOptions)> {
         let as_command = format!("to run a command, put -- before it: btrun-submit -- {}", path.display());
         ensure!(path.exists(), "there is no script {}; {as_command}", path.display());
-        if path
-            .extension()
-            .is_some_and(|suffix| suffix.eq_ignore_ascii_case("sub") || suffix.eq_ignore_ascii_case("dag"))
-        {
-            bail!("{} looks like an HTCondor description, and btrun runs only scripts and commands", path.display());
-        }
         let text = typed_file::read(path, MAX_SCRIPT_BYTES)?;
         ensure!(!text.contains(&0), "{} is not a text file; {as_command}", path.display());
         ensure!(!text.trim_ascii().is_empty(), "{} is empty", path.display());

@@ -68,6 +68,21 @@ impl UniverseOptions {
         }
     }
 
+    /// For each flag: whether it is given, its name, and what a submit description has in its place.
+    pub fn with_keys(&self) -> [(bool, &'static str, &'static str); 9] {
+        [
+            (!self.transfer_input.is_empty(), "--transfer-input", "transfer_input_files"),
+            (!self.transfer_output.is_empty(), "--transfer-output", "transfer_output_files"),
+            (self.image.is_some(), "--image", "container_image"),
+            (self.checkpoint_exit_code.is_some(), "--checkpoint-exit-code", "checkpoint_exit_code"),
+            (self.checkpoint_every.is_some(), "--checkpoint-every", "universe = standard and checkpoint_interval"),
+            (self.nodes.is_some(), "--nodes", "universe = parallel and machine_count"),
+            (self.local_universe, "--local-universe", "universe = local"),
+            (self.every.is_some(), "--every", "'btrun-submit --every DURATION -- COMMAND' for the command"),
+            (self.requirements.is_some(), "--requirements", "requirements"),
+        ]
+    }
+
     /// `program` is the first word of a plain command.
     pub fn setting(&self, workdir: &Path, program: Option<&Path>) -> Result<Setting> {
         let container = |image: &String| {

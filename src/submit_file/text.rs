@@ -1,0 +1,105 @@
+//! A description's text: any bytes, and the two ways to write a list of words.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// A byte that is not UTF-8, as in a GBK name, is held as this code point plus its value.
+const RAW_BYTES: u32 = 0x10_ff00;
+
+pub fn decode(bytes: &[u8]) -> String {
+    let raw = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if u32::from(c) < RAW_BYTES {
+                text.push(c);
+            } else {
+                text.extend(c.to_string().as_bytes().iter().filter_map(raw));
+            }
+        }
+        text.extend(chunk.invalid().iter().filter_map(raw));
+    }
+    text
+}
+
+/// The inverse of [`decode`].
+pub fn encode(text: &str) -> OsString {
+    let mut bytes = Vec::new();
+    for c in text.chars() {
+        match u32::from(c).checked_sub(RAW_BYTES) {
+            Some(byte) => bytes.push(byte as u8),
+            None => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    OsString::from_vec(bytes)
+}
+
+pub fn path(text: &str) -> PathBuf {
+    encode(text).into()
+}
+
+pub fn is_blank(c: char) -> bool {
+    c.is_ascii_whitespace()
+}
+
+pub fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
+}
+
+pub fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+}
+
+pub fn truth(text: &str) -> Option<bool> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "yes" | "t" | "y" | "1" => Some(true),
+        "false" | "no" | "f" | "n" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// The entries between commas and blanks.
+pub fn entries(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| c == ',' || is_blank(c)).filter(|entry| !entry.is_empty())
+}
+
+/// The entries between commas, which may hold blanks.
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    unquoted(text).split([',', '\n']).map(str::trim_ascii).filter(|entry| !entry.is_empty())
+}
+
+/// In the new syntax if it starts with a double quote, else in the old.
+pub fn arguments(text: &str) -> Result<Vec<String>> {
+    if text.starts_with('"') {
+        return quoted_words(text);
+    }
+    ensure!(
+        !text.replace("\\\"", "").contains('"'),
+        "write a double quote as \\\", or put the whole value in double quotes and group words with single ones"
+    );
+    Ok(text.split_ascii_whitespace().map(|word| word.replace("\\\"", "\"")).collect())
+}
+
+/// The new syntax: `"a 'b c' 'it''s' ""d"""`.
+pub fn quoted_words(text: &str) -> Result<Vec<String>> {
+    let inner = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let mut chars = inner.context("a value that starts with a double quote has to end with one")?.chars().peekable();
+    let (mut words, mut word, mut is_grouped) = (Vec::new(), None::<String>, false);
+    while let Some(c) = chars.next() {
+        match c {
+            '"' if chars.next_if_eq(&'"').is_none() => bail!("within the double quotes, write a double quote twice"),
+            '\'' if !is_grouped || chars.next_if_eq(&'\'').is_none() => {
+                is_grouped = !is_grouped;
+                word.get_or_insert_default();
+            }
+            c if is_blank(c) && !is_grouped => words.extend(word.take()),
+            c => word.get_or_insert_default().push(c),
+        }
+    }
+    ensure!(!is_grouped, "a single quote is not closed");
+    words.extend(word);
+    Ok(words)
+}
