@@ -39,21 +39,20 @@ pub fn describe(keys: &Macros, place: &str) -> Result<Described> {
     })?;
     let workdir = workdir.unwrap_or_else(|| keys.origin.dir.clone());
     let command = command(keys, kind, &workdir, place)?;
-    let (spec, launch) = (spec(keys, kind, &workdir)?, environment::launch(keys)?);
+    let (mut spec, launch) = (spec(keys, kind, &workdir)?, environment::launch(keys)?);
     let stdin = keys.text(&["input", "stdin"])?.filter(|name| name != "/dev/null").map(|name| text::path(&name));
     let described = if kind == Kind::Grid {
         let (job, grid) = grid::describe(keys, spec, command, stdin, place)?;
         Described { job, launch, grid: Some(grid) }
     } else {
         let universe = universe::universe(keys, kind, &workdir, &command, place)?;
-        let mut spec = spec;
         if let Universe::Vm(vm) = &universe {
             spec.needs.memory_mb = spec.needs.memory_mb.max(vm.memory_mb);
         }
         let setting = Setting {
+            transfer: transfer::transfer(keys, &universe, &command)?,
             universe,
             stdin: stdin.map(Into::into),
-            transfer: transfer::transfer(keys, kind, &command)?,
             checkpoint: universe::checkpoint(keys, kind)?,
             requirements: keys.parsed(&["requirements"], requirements)?,
             kill_signal: keys.parsed(&["kill_sig"], signal)?,
@@ -132,7 +131,7 @@ fn spec(keys: &Macros, kind: Kind, workdir: &Path) -> Result<Spec> {
             stderr: stream(&["error", "stderr"])?,
             shared: false,
         },
-        ..Spec::new(name, keys.origin.user.clone(), workdir.to_path_buf().into())
+        ..Spec::new(name, String::new(), workdir.to_path_buf().into())
     })
 }
 

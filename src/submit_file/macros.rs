@@ -16,7 +16,7 @@ const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_EXPANSIONS: usize = 100_000;
 const MAX_WARNINGS: usize = 100;
 /// A DAG defines them for every node, which need not use them.
-const OF_A_DAG: [&str; 6] = ["job", "retry", "max_retries", "dag_status", "failed_count", "dagmanjobid"];
+const OF_A_DAG: [&str; 2] = ["job", "retry"];
 
 pub struct Definition {
     /// As it was typed.

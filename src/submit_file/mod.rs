@@ -21,7 +21,7 @@ pub use grid::Grid;
 use macros::Macros;
 use queue::Queue;
 
-use crate::job::{Launch, NewJob};
+use crate::job::{Launch, NewJob, Spec};
 use crate::os::typed_file::MIB;
 use crate::os::{self, Actor};
 
@@ -47,7 +47,6 @@ pub struct Described {
 struct Origin<'a> {
     dir: PathBuf,
     submitter: &'a Launch,
-    user: String,
     host: String,
     domain: String,
 }
@@ -59,7 +58,6 @@ pub fn read(path: &Path, macros: &[(String, String)], submit_dir: &Path, submitt
     let origin = Origin {
         dir: submit_dir.canonicalize().with_context(|| format!("cannot use the folder {}", submit_dir.display()))?,
         submitter,
-        user: os::user_name(),
         host: host.to_string(),
         domain: os::file_system_domain(&host),
     };
@@ -117,16 +115,20 @@ impl Maker {
 
 /// Jobs that name the same file append to it, so that none wipes out what another wrote.
 fn share_streams(jobs: &mut [Described]) {
-    let files = |described: &Described| {
-        let spec = &described.job.spec;
-        let named = spec.streams.stdout.iter().chain(&spec.streams.stderr).map(|name| spec.workdir.join(&**name));
-        let mut files: Vec<PathBuf> = named.filter(|file| file != Path::new("/dev/null")).collect();
-        files.dedup();
-        files
-    };
-    let mut writers: HashMap<PathBuf, usize> = HashMap::new();
-    jobs.iter().flat_map(files).for_each(|file| *writers.entry(file).or_default() += 1);
-    for described in jobs {
-        described.job.spec.streams.shared = files(described).iter().any(|file| writers[file] > 1);
+    let files: Vec<Vec<PathBuf>> = jobs.iter().map(|described| stream_files(&described.job.spec)).collect();
+    let mut writers: HashMap<&Path, usize> = HashMap::new();
+    files.iter().flatten().for_each(|file| *writers.entry(file).or_default() += 1);
+    for (described, files) in jobs.iter_mut().zip(&files) {
+        described.job.spec.streams.shared = files.iter().any(|file| writers[&**file] > 1);
     }
+}
+
+/// By names that are equal for `a/../out` and `b/../out`.
+fn stream_files(spec: &Spec) -> Vec<PathBuf> {
+    let resolve = |file: &Path| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    let named = spec.streams.stdout.iter().chain(&spec.streams.stderr).map(|name| spec.workdir.join(&**name));
+    let named = named.filter(|file| file != Path::new("/dev/null"));
+    let mut files: Vec<PathBuf> = named.map(|file| resolve(&file).unwrap_or(file)).collect();
+    files.dedup();
+    files
 }

@@ -64,20 +64,21 @@ fn run_file(
     branches.last().map_or(Ok(()), |open| bail!("{}: this if has no endif", open.place))
 }
 
-/// Joins lines that end in a backslash. A comment never goes on: in GBK, a character can end in that byte.
+/// Joins lines that end in a backslash. Within them, a comment has to end in one too.
 fn next_statement(lines: &mut Lines) -> Option<(usize, String)> {
-    let mut content =
-        lines.map(|(number, line)| (number, line.trim_ascii())).filter(|(_, line)| !line.starts_with('#'));
-    let (number, first) = content.find(|(_, line)| !line.is_empty())?;
-    let mut statement = first.to_owned();
-    while statement.ends_with('\\') {
-        statement.pop();
-        match content.next() {
-            Some((_, more)) if !more.is_empty() => statement.push_str(more),
-            _ => break,
+    let mut lines = lines.map(|(number, line)| (number, line.trim_ascii()));
+    let (number, first) = lines.find(|(_, line)| !line.is_empty() && !line.starts_with('#'))?;
+    let (mut statement, mut line) = (String::new(), first);
+    while let Some(start) = line.strip_suffix('\\') {
+        match start.strip_prefix('#') {
+            // In GBK, a character can end in the byte of a backslash.
+            Some(comment) if comment.ends_with(|c: char| !c.is_ascii()) => break,
+            Some(_) => {}
+            None => statement.push_str(start),
         }
+        line = lines.next().map_or("", |(_, line)| line);
     }
-    Some((number, statement))
+    Some((number, statement + if line.starts_with('#') { "" } else { line }))
 }
 
 fn obey(line: &str, place: &str, lines: &mut Lines, branches: &mut Vec<Branch>, macros: &mut Macros) -> Result<Effect> {

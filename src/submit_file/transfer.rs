@@ -5,8 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::job::Command;
 use super::macros::Macros;
 use super::text::{self, unquoted};
-use super::universe::Kind;
-use crate::job::{TextPath, Transfer, When};
+use crate::job::{TextPath, Transfer, Universe, When};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Should {
@@ -21,9 +20,20 @@ pub fn should(keys: &Macros) -> Result<Option<Should>> {
     keys.choice("should_transfer_files", &choices)
 }
 
-pub fn transfer(keys: &Macros, kind: Kind, command: &Command) -> Result<Option<Transfer>> {
-    if kind == Kind::Local {
-        return Ok(None);
+pub fn transfer(keys: &Macros, universe: &Universe, command: &Command) -> Result<Option<Transfer>> {
+    match universe {
+        Universe::Local => return without_sandbox(keys, "this universe runs in the job's folder"),
+        Universe::Vm(_) => return without_sandbox(keys, "a VM reads its images where they are"),
+        Universe::Parallel(parallel) if parallel.nodes > 1 => {
+            let why = "several nodes run in the job's folder, which all hosts have to share";
+            ensure!(
+                should(keys)? != Some(Should::Yes),
+                "{}: it cannot be YES: {why}",
+                keys.about("should_transfer_files")
+            );
+            return without_sandbox(keys, why);
+        }
+        _ => {}
     }
     let choices = [("ON_EXIT", When::Exit), ("ON_EXIT_OR_EVICT", When::ExitOrEvict), ("ON_SUCCESS", When::Success)];
     let when = keys.choice("when_to_transfer_output", &choices)?.unwrap_or_default();
@@ -38,7 +48,7 @@ pub fn transfer(keys: &Macros, kind: Kind, command: &Command) -> Result<Option<T
         preserve_relative_paths: keys.flag("preserve_relative_paths")?.unwrap_or(false),
     };
     // A container sees only the job's folder, so a program from elsewhere has to be brought in.
-    let is_out_of_sight = kind == Kind::Container
+    let is_out_of_sight = matches!(universe, Universe::Container(_))
         && command.is_own_file
         && command.words.first().is_some_and(|program| !program.as_encoded_bytes().starts_with(b"./"));
     match should(keys)? {
@@ -61,6 +71,16 @@ pub fn transfer(keys: &Macros, kind: Kind, command: &Command) -> Result<Option<T
         _ if when == When::ExitOrEvict || is_out_of_sight => Ok(Some(transfer)),
         _ => Ok(Some(Transfer { unless_in_domain: Some(keys.origin.domain.clone()), ..transfer })),
     }
+}
+
+fn without_sandbox(keys: &Macros, why: &str) -> Result<Option<Transfer>> {
+    if should(keys)? == Some(Should::Yes) {
+        keys.ignore("should_transfer_files", why);
+    }
+    for key in ["when_to_transfer_output", "transfer_input_files", "transfer_output_files", "transfer_output_remaps"] {
+        keys.text(&[key])?.inspect(|_| keys.ignore(key, why));
+    }
+    Ok(None)
 }
 
 /// `"a = b ; c = d/e"`, where a backslash takes the meaning from `=` and `;`.
