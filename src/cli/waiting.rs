@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output::report;
 use crate::backend::Courier;
 use crate::job::{JobId, Outcome};
-use crate::spool::{Area, End, Entry, Spool, Tracker};
+use crate::spool::{Area, Destination, End, Entry, Fetched, Spool, Tracker};
 
 /// Schedulers are asked less and less often, since their operators mind.
 const MIN_QUERY_PAUSE: Duration = Duration::from_secs(1);
@@ -91,12 +91,29 @@ pub fn mishap(spool: &Spool, id: JobId, entry: Option<&Entry>) -> Result<Option<
     Ok(job.outcome().filter(|outcome| *outcome != Outcome::Done).map(|outcome| (name, outcome.to_string())))
 }
 
+/// Brings home the results that a worker has left in the spool. `false` if that failed.
+pub fn bring_results(spool: &Spool, entry: &Entry) -> bool {
+    let id = entry.id();
+    match spool.fetch(entry, Destination::HomeIfHere) {
+        Ok(Fetched::NotHere(domain)) => {
+            report(format_args!("the results of job {id} wait in the spool: run 'btrun-q fetch {id}' on {domain}"));
+        }
+        Ok(_) => {}
+        Err(error) => {
+            report(format_args!("job {id}: {error:#}; its results stay in the spool for 'btrun-q fetch {id}'"));
+            return false;
+        }
+    }
+    true
+}
+
 /// Waits for all, names those that are not done, and says whether all are. `tend` runs between polls.
 pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> Result<()>) -> Result<bool> {
     let (mut vigil, pace) = (Vigil::new(spool, ids), Pace::new(spool));
     let mut all_done = true;
     loop {
         for (id, entry) in vigil.poll()? {
+            all_done &= spool.is_foreign() || entry.as_ref().is_none_or(|entry| bring_results(spool, entry));
             if let Some((name, what)) = mishap(spool, id, entry.as_ref())? {
                 report(format_args!("job {id} ({name}) {what}"));
                 all_done = false;

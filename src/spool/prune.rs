@@ -21,7 +21,8 @@ impl Spool {
         self.root.join("pruned")
     }
 
-    /// Tells `pruned` of each job that it removed. One whose hook has yet to run stays.
+    /// Tells `pruned` of each job that it removed. One stays whose hook has yet to run, or whose
+    /// results have yet to be fetched.
     pub fn prune(&self, jobs: &[Finished], pruned: &mut dyn FnMut(JobId)) -> Result<()> {
         let hooked: HashSet<JobId> = self.hooks()?.iter().map(|hook| hook.id).collect();
         let jobs: Vec<&Finished> = jobs.iter().filter(|job| !hooked.contains(&job.id)).collect();
@@ -31,7 +32,7 @@ impl Spool {
             let trash = self.draft_path(&format!("trash.{}", self.new_token()));
             self.ensure_dir(&trash)?;
             for job in chunk {
-                if self.move_to(&self.finished_dir(job), &trash.join(job.to_string()))? {
+                if !self.has_undelivered(job)? && self.move_to(&self.finished_dir(job), &trash.join(job.to_string()))? {
                     pruned(job.id);
                 }
             }

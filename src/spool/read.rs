@@ -308,7 +308,7 @@ impl Spool {
     }
 
     /// The records that attempts wrote themselves. Other holders' records only repeat an attempt.
-    fn own_records(&self, dir: &Path) -> Result<Vec<Record>> {
+    pub(super) fn own_records(&self, dir: &Path) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for name in self.list_if_there(dir)? {
             let Some(token) = name.strip_suffix(".json").and_then(|stem| stem.parse::<Token>().ok()) else { continue };

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::disk::Durability;
 use super::error::At;
 use super::files::json_line;
+use super::inputs::Packer;
 use super::keys::{Holder, Tenant, key_of};
 use super::names::Label;
 
@@ -43,6 +44,7 @@ pub struct Batch<'a> {
     first_id: JobId,
     submitted_at: Timestamp,
     numbered: usize,
+    packer: Packer,
 }
 
 /// A job in `tmp/`.
@@ -58,7 +60,8 @@ impl Spool {
         let submitted_at = self.disk.now();
         let first_id = JobId::new(crate::os::local_time(submitted_at), self.disk.random() as u32);
         let launch = launch.encode();
-        Batch { spool: self, launch_digest: Digest::of(&launch), launch, first_id, submitted_at, numbered: 0 }
+        let (launch_digest, packer) = (Digest::of(&launch), Packer::default());
+        Batch { spool: self, launch_digest, launch, first_id, submitted_at, numbered: 0, packer }
     }
 }
 
@@ -94,7 +97,7 @@ impl Batch<'_> {
         Draft { index, job, dir: self.spool.draft_path(&ticket.id.to_string()), ticket }
     }
 
-    fn write(&self, drafts: &[Draft]) -> Result<()> {
+    fn write(&mut self, drafts: &[Draft]) -> Result<()> {
         let spool = self.spool;
 
         let mut written = Vec::new();
@@ -124,6 +127,11 @@ impl Batch<'_> {
                 spool.append(&path, bytes, Durability::Cached)?;
                 written.push(path);
             }
+            written.extend(self.packer.pack(spool, draft.job, &draft.dir).map_err(|error| SpoolError::Io {
+                action: "transfer the inputs from",
+                path: draft.job.spec.workdir.to_path_buf(),
+                cause: io::Error::other(format!("{error:#}")),
+            })?);
             written.extend([draft.dir.join(SPEC_FILE), draft.dir.clone()]);
         }
         // Without this, a power cut could publish a directory whose files are empty or missing.

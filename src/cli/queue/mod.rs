@@ -3,6 +3,7 @@
 mod cancel;
 mod change;
 mod drain;
+mod fetch;
 mod fields;
 mod fsck;
 mod hosts;
@@ -60,6 +61,8 @@ enum Command {
     Log(log::Args),
     /// Wait for jobs, by default all that are unfinished now; exit with 1 unless all are done
     Wait(Selection),
+    /// Bring results that wait in the spool into their jobs' folders
+    Fetch(fetch::Args),
     /// Cancel jobs: a running one's processes get TERM, then KILL
     Cancel(cancel::Args),
     /// Keep waiting jobs from starting
@@ -103,6 +106,7 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Show(args) => show::run(&place.open_current()?, &args).map(|()| true),
         Command::Log(args) => log::run(&place.open_current()?, &args).map(|()| true),
         Command::Wait(selection) => wait(place, &selection),
+        Command::Fetch(args) => fetch::run(&place.open_own()?, &args),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),
         Command::Hold(args) => change::run(&place.open_own()?, &args, Change::Held(true)),
         Command::Release(args) => queueing(place, |spool| change::run(spool, &args, Change::Held(false))),

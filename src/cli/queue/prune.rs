@@ -31,22 +31,27 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     args.selection.require(takes_all, "every finished job")?;
     let age_us = args.older_than.map(|age| age.as_micros() as u64);
     let ended_by = age_us.map_or(u64::MAX, |age| (Timestamp::now().as_microsecond() as u64).saturating_sub(age));
-    let (mut jobs, mut all_finished) = (Vec::new(), true);
+    let (mut jobs, mut all_taken) = (Vec::new(), true);
     for entry in args.selection.own_entries(spool, Scope::History { limit: None })? {
         match entry {
             Entry::Finished(finished) => jobs.extend((finished.order <= ended_by).then_some(finished)),
             _ if args.selection.names_jobs() => {
                 report(format_args!("job {} has not ended: cancel it first", entry.id()));
-                all_finished = false;
+                all_taken = false;
             }
             _ => {}
         }
+    }
+    let undelivered: Vec<_> = jobs.extract_if(.., |job| spool.has_undelivered(job).unwrap_or(false)).collect();
+    for id in undelivered.iter().map(|job| job.id) {
+        report(format_args!("job {id} stays, since its results are still in the spool: run 'btrun-q fetch {id}'"));
+        all_taken &= !args.selection.names_jobs();
     }
     let mut out = Output::new();
     if args.dry_run {
         jobs.iter().try_for_each(|job| out.line(job.id)).and_then(|()| out.flush())?;
         report(format_args!("would prune {}", counted(jobs.len(), "job")));
-        return Ok(all_finished);
+        return Ok(all_taken);
     }
     let mut pruned = Vec::new();
     let result = spool.prune(&jobs, &mut |id| pruned.push(id));
@@ -59,5 +64,5 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
         String::new()
     };
     report(format_args!("pruned {}{sequel}", counted(pruned.len(), "job")));
-    Ok(all_finished)
+    Ok(all_taken)
 }

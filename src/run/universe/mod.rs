@@ -84,7 +84,7 @@ pub fn serve(briefing: &OsStr) -> Result<()> {
     };
     let ran = stage
         .first_call()
-        .and_then(|call| sandbox::run(&stage, call, &|call| checkpoint::run(&stage, call, &universe)));
+        .and_then(|call| sandbox::run(&stage, call, &|ground, call| checkpoint::run(&stage, ground, call, &universe)));
     let exit = ran.unwrap_or_else(|error| Exit::default().with(Outcome::failed(Reason::Launch, format!("{error:#}"))));
     stage.report(exit)
 }

@@ -1,9 +1,199 @@
-//! File transfer.
+//! File transfer: the job runs in a private folder, with copies of its inputs.
 
-use anyhow::Result;
+mod files;
+mod scratch;
 
-use super::{Call, Exit, Next, Stage};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-pub(super) fn run(_stage: &Stage, call: Call, next: Next) -> Result<Exit> {
-    next(call)
+use anyhow::{Context, Result, ensure};
+pub(super) use files::{Listing, Snapshot};
+pub(super) use scratch::Scratch;
+
+use super::checkpoint::{self, Ground};
+use super::{Call, Exit, Stage};
+use crate::job::{Outcome, Reason, Transfer, Universe, When};
+use crate::spool::parcel::{Item, Place, STREAMS, Unpacker, WORK};
+use crate::spool::{Origin, Shelf, arrival_name, base_name, home_of, is_device, open_inputs, program_travels, transfer_of};
+
+pub(super) struct Sandbox<'a> {
+    stage: &'a Stage,
+    transfer: &'a Transfer,
+    scratch: Scratch,
+    /// The inputs as they arrived.
+    inputs: Snapshot,
+    /// This host has the job's folder.
+    is_home: bool,
+}
+
+/// Runs the call on the [`Ground`] that it passes to `next`.
+pub(super) fn run(stage: &Stage, mut call: Call, next: &dyn Fn(&Ground, Call) -> Result<Exit>) -> Result<Exit> {
+    let Some(transfer) = transfer_of(stage.spec()) else { return next(&Ground::Folder, call) };
+    let domain = stage.attributes.text("FileSystemDomain").unwrap_or(&stage.attempt.host);
+    let saved = Shelf::sandboxes(&stage.job_dir).latest()?;
+    // A job that has a checkpoint from a sandbox goes on in one.
+    if saved.is_none() && transfer.unless_in_domain.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(domain)) {
+        deliver_earlier(stage)?;
+        return next(&Ground::Folder, call);
+    }
+    let is_home = Origin::of_job(&stage.job_dir).is_some_and(|origin| origin.is_here(&stage.spec().workdir, domain));
+    let sandbox = match Sandbox::fill(stage, transfer, is_home, saved.as_ref(), &mut call) {
+        Ok(sandbox) => sandbox,
+        Err(error) => return Ok(Exit::default().with(failure(error.context("cannot fill its sandbox")))),
+    };
+    let exit = next(&Ground::Sandbox(&sandbox), call)?;
+    checkpoint::settle();
+    Ok(sandbox.leave(exit))
+}
+
+pub(super) fn failure(error: anyhow::Error) -> Outcome {
+    Outcome::failed(Reason::Transfer, format!("{error:#}"))
+}
+
+/// Results that earlier attempts left in the spool must not arrive after this one's.
+fn deliver_earlier(stage: &Stage) -> Result<()> {
+    stage.spool.deliver(&stage.job_dir, stage.attempt.number, &|name| home_of(&stage.job.stored, name)).map(drop)
+}
+
+impl<'a> Sandbox<'a> {
+    fn fill(
+        stage: &'a Stage,
+        transfer: &'a Transfer,
+        is_home: bool,
+        saved: Option<&File>,
+        call: &mut Call,
+    ) -> Result<Self> {
+        let scratch = checkpoint::scratch_for(stage, saved)?;
+        let (setting, work) = (stage.spec().setting(), scratch.path(WORK));
+        fs::create_dir(&work)?;
+        let place = |name: &Path| Some(Place::Replace(scratch.path(name)));
+        Unpacker::for_scratch(&place).unpack(&open_inputs(&stage.job_dir)?).context("its inputs")?;
+        if let Some(program) = call.words.first_mut().filter(|_| program_travels(stage.spec(), transfer)) {
+            let name = base_name(program.as_ref()).to_owned();
+            if !matches!(setting.universe, Universe::Java(_)) {
+                fs::set_permissions(work.join(&name), fs::Permissions::from_mode(0o755))?;
+            }
+            // Relative, so that it holds wherever a container mounts the sandbox.
+            *program = Path::new(".").join(name).into();
+        }
+        let inputs = Snapshot::of(&work);
+        if let Some(saved) = saved {
+            checkpoint::restore(saved, &place)?;
+            call.resumes = true;
+        }
+        for path in call.stdin.iter_mut().filter(|path| !is_device(path)) {
+            *path = work.join(base_name(path));
+        }
+        // A job that may resume elsewhere has to take its streams along.
+        if !is_home || setting.checkpoint.is_some() || transfer.when == When::ExitOrEvict {
+            let folders = if call.streams[0] == call.streams[1] { [STREAMS[0]; 2] } else { STREAMS };
+            for (stream, folder) in call.streams.iter_mut().zip(folders) {
+                if let Some(path) = stream.as_mut().filter(|path| !is_device(path)) {
+                    fs::create_dir_all(scratch.path(folder))?;
+                    *path = scratch.path(folder).join(base_name(path));
+                }
+            }
+        }
+        call.set("_CONDOR_SCRATCH_DIR", &work);
+        call.dir = work;
+        Ok(Self { stage, transfer, scratch, inputs, is_home })
+    }
+
+    pub(super) fn scratch(&self) -> &Scratch {
+        &self.scratch
+    }
+
+    /// The streams that are written into the scratch folder.
+    pub(super) fn streams(&self) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        for folder in STREAMS.iter().filter(|folder| self.scratch.path(folder).exists()) {
+            items.extend(Item::new(self.scratch.path(folder), folder).expand()?.into_iter().skip(1));
+        }
+        Ok(items)
+    }
+
+    /// Everything that is new or changed, at any depth.
+    pub(super) fn changes(&self) -> Result<Vec<Item>> {
+        self.inputs.changes(&self.scratch.path(WORK), usize::MAX)
+    }
+
+    /// The output set. `name` says what a listed file is called in a parcel's work folder.
+    pub(super) fn outputs(&self, name: &dyn Fn(&Path) -> PathBuf) -> Result<Listing> {
+        let work = self.scratch.path(WORK);
+        match &self.transfer.outputs {
+            Some(listed) => Listing::of(&work, listed, name),
+            None => Ok(Listing { items: self.inputs.changed_files(&work)?, missing: Vec::new() }),
+        }
+    }
+
+    /// Saves or delivers what the exit calls for.
+    fn leave(mut self, exit: Exit) -> Exit {
+        self.scratch.spare();
+        match self.hand_over(&exit) {
+            Ok(outcome) => {
+                self.scratch.remove();
+                Exit { outcome: outcome.or(exit.outcome), ..exit }
+            }
+            Err(error) => {
+                let (place, host) = (self.scratch.path(WORK), &self.stage.attempt.host);
+                let message = format!("{error:#}; its sandbox is kept in {} on {host}", place.display());
+                // A cancel or a time limit would hide the outcome.
+                let _ = writeln!(std::io::stderr(), "btrun: {message}");
+                exit.with(Outcome::failed(Reason::Transfer, message))
+            }
+        }
+    }
+
+    /// Returns what the job comes to instead, if anything. After an error the sandbox has to stay.
+    fn hand_over(&self, exit: &Exit) -> Result<Option<Outcome>> {
+        let (stage, setting) = (self.stage, self.stage.spec().setting());
+        let is_vacated = exit.outcome == Some(Outcome::Vacated);
+        let is_cut_short = is_vacated || stage.is_terminated();
+        // Files caught in the middle of a run must not replace a checkpoint that the job has declared.
+        if is_cut_short && self.transfer.when == When::ExitOrEvict && setting.checkpoint.is_none() {
+            checkpoint::save(stage, &Ground::Sandbox(self), self.outputs(&|path| path.into())?.items)?;
+        }
+        if is_vacated && !stage.is_terminated() {
+            return Ok(None);
+        }
+        let has_succeeded = !is_cut_short && stage.succeeded(exit);
+        // After a cancel or a time limit too, as a plain job's files would stay.
+        let mut results = match has_succeeded || self.transfer.when != When::Success {
+            true => self.outputs(&|path| arrival_name(self.transfer, path))?,
+            false => Listing::default(),
+        };
+        results.items.extend(self.streams()?);
+        let outcome = self.send(&results.items)?;
+        if !is_cut_short && setting.every_ms.is_some() {
+            Shelf::sandboxes(&stage.job_dir).remove(..=stage.attempt.number)?;
+        }
+        if let Some(Outcome::Failed(failed)) = &exit.outcome {
+            ensure!(failed.reason != Reason::Transfer, "{}", failed.message);
+        }
+        // A job that has failed by itself keeps its own reason, and with it its retries.
+        if has_succeeded {
+            results.require_all("output")?;
+        }
+        Ok(outcome)
+    }
+
+    /// Into the job's folder if it is here and takes them, or else into the job's directory.
+    fn send(&self, items: &[Item]) -> Result<Option<Outcome>> {
+        let stage = self.stage;
+        let place = |name: &Path| home_of(&stage.job.stored, name);
+        let deliver = || deliver_earlier(stage).and_then(|()| Unpacker::durable(&place).copy(items));
+        let trouble = match self.is_home.then(deliver) {
+            Some(Ok(())) => return Ok(None),
+            _ if items.is_empty() => return Ok(None),
+            delivered => delivered.and_then(Result::err),
+        };
+        Shelf::results(&stage.job_dir).put(&stage.attempt, items).map_err(|error| match &trouble {
+            Some(first) => error.context(format!("{first:#}")),
+            None => error,
+        })?;
+        let advice = format!("its results are kept in the spool for 'btrun-q fetch {}'", stage.job.stored.id);
+        Ok(trouble.map(|error| Outcome::failed(Reason::Transfer, format!("{error:#}; {advice}"))))
+    }
 }

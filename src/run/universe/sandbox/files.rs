@@ -1,0 +1,85 @@
+//! Choosing the files that leave a folder.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use walkdir::WalkDir;
+
+use crate::job::TextPath;
+use crate::spool::parcel::{Item, WORK};
+
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    length: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    fn of(found: &Metadata) -> Self {
+        Self { inode: found.ino(), length: found.len(), modified: (found.mtime(), found.mtime_nsec()) }
+    }
+}
+
+/// What a folder held at one time.
+pub struct Snapshot(HashMap<PathBuf, Stamp>);
+
+impl Snapshot {
+    pub fn of(folder: &Path) -> Self {
+        let entries = WalkDir::new(folder).into_iter().flatten();
+        Self(entries.filter_map(|entry| Some((entry.path().into(), Stamp::of(&entry.path().symlink_metadata().ok()?)))).collect())
+    }
+
+    /// The files, folders and links that are new or changed since.
+    pub fn changes(&self, folder: &Path, depth: usize) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        for entry in WalkDir::new(folder).min_depth(1).max_depth(depth).sort_by_file_name() {
+            let entry = entry?;
+            let (found, path) = (entry.path().symlink_metadata()?, entry.path());
+            if (found.is_file() || found.is_dir() || found.is_symlink()) && self.0.get(path) != Some(&Stamp::of(&found))
+            {
+                let name = Path::new(WORK).join(path.strip_prefix(folder)?);
+                items.push(Item { keeps_link: found.is_symlink(), ..Item::new(path, name) });
+            }
+        }
+        Ok(items)
+    }
+
+    /// The new and changed files at the top, with links to files followed.
+    pub fn changed_files(&self, folder: &Path) -> Result<Vec<Item>> {
+        let files = self.changes(folder, 1)?.into_iter().filter(|item| item.source.is_file());
+        Ok(files.map(|item| Item { keeps_link: false, ..item }).collect())
+    }
+}
+
+/// What was found of a list of files.
+#[derive(Default)]
+pub struct Listing {
+    pub items: Vec<Item>,
+    pub missing: Vec<String>,
+}
+
+impl Listing {
+    pub fn of(folder: &Path, listed: &[TextPath], name: &dyn Fn(&Path) -> PathBuf) -> Result<Self> {
+        let mut listing = Self::default();
+        for path in listed {
+            let item = Item::new(folder.join(&**path), Path::new(WORK).join(name(path)));
+            match item.source.metadata() {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    listing.missing.push(TextPath::escaped(&**path));
+                }
+                _ => listing.items.extend(item.expand()?),
+            }
+        }
+        Ok(listing)
+    }
+
+    pub fn require_all(&self, what: &str) -> Result<()> {
+        ensure!(self.missing.is_empty(), "it did not write its {what} {}", self.missing.join(", "));
+        Ok(())
+    }
+}
