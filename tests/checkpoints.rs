@@ -18,7 +18,7 @@ fn worker(lab: &Lab, host: &str) -> Background {
 
 /// Evicts the job from the host `one`, and lets it finish on `two`.
 fn move_and_finish(lab: &Lab, id: &str, _first: Background) {
-    lab.ok("BTRUN_HOST=one btrun-q drain");
+    lab.ok("btrun-q drain one");
     lab.ok(&format!("btrun-q evict {id}"));
     lab.write("go", "");
     let _second = worker(lab, "two");
@@ -88,6 +88,23 @@ fn a_job_may_answer_its_eviction_with_a_checkpoint() {
     lab.await_file("stalled");
     move_and_finish(&lab, &id, first);
     assert_eq!(lab.read("out"), COUNTED);
+}
+
+#[test]
+fn listed_checkpoint_files_are_put_back_with_or_without_a_sandbox() {
+    for transfer in ["YES", "NO"] {
+        let lab = Lab::new();
+        lab.write("count.sh", counter(&lab, "echo torn > count"));
+        let inputs = if transfer == "YES" { "transfer_input_files = count.sh" } else { "" };
+        let keys = "checkpoint_exit_code = 85\ntransfer_checkpoint_files = count\noutput = out";
+        let program = "executable = /bin/sh\narguments = count.sh\ngetenv = true";
+        lab.write("job.sub", format!("{program}\nshould_transfer_files = {transfer}\n{inputs}\n{keys}\nqueue\n"));
+        let id = lab.ok("btrun-submit job.sub").out.trim().to_owned();
+        let first = worker(&lab, "one");
+        lab.await_file("stalled");
+        move_and_finish(&lab, &id, first);
+        assert_eq!(lab.read("out"), COUNTED);
+    }
 }
 
 #[test]

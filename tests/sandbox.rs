@@ -136,3 +136,114 @@ fn an_evicted_job_starts_clean_and_a_crash_leaves_no_sandbox() {
     lab.ok(&format!("btrun-q wait {id}"));
     assert_eq!((lab.read("seen"), sandboxes(&lab)), ("x\n".into(), vec![]));
 }
+
+/// Writes `job.sub`, which runs `script` as `job.sh`.
+fn describe(lab: &Lab, folder: &str, keys: &str, script: &str) {
+    lab.write(format!("{folder}/job.sh"), format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n"));
+    lab.ok(&format!("chmod +x {folder}/job.sh"));
+    lab.write(format!("{folder}/job.sub"), format!("executable = job.sh\noutput = out\nerror = err\n{keys}\nqueue\n"));
+}
+
+fn submit_described(lab: &Lab, keys: &str, script: &str) -> String {
+    describe(lab, ".", keys, script);
+    lab.ok("btrun-submit job.sub").out.trim().into()
+}
+
+#[test]
+fn if_needed_transfers_only_across_domains() {
+    let own_domain = "BTRUN_HOST=far BTRUN_FILESYSTEM_DOMAIN=lab";
+    for (variables, seen) in [(own_domain, "shared\n"), ("BTRUN_HOST=far", "sandbox\n")] {
+        let lab = Lab::new();
+        describe(&lab, ".", "should_transfer_files = IF_NEEDED", "[ -e job.sub ] && echo shared || echo sandbox");
+        let _worker = worker(&lab, variables);
+        let id = lab.ok("BTRUN_FILESYSTEM_DOMAIN=lab btrun-submit job.sub").out;
+        lab.ok(&format!("BTRUN_FILESYSTEM_DOMAIN=lab btrun-q wait {id}"));
+        assert_eq!(lab.read("out"), seen);
+    }
+}
+
+#[test]
+fn on_exit_or_evict_carries_files_and_streams_to_the_next_attempt() {
+    let lab = Lab::new();
+    let home = lab.dir.display();
+    let script = format!("echo run; echo x >> seen; [ $BTRUN_ATTEMPT = 2 ] || {{ echo > {home}/up; sleep 600; }}");
+    let id = submit_described(&lab, "should_transfer_files = YES\nwhen_to_transfer_output = ON_EXIT_OR_EVICT", &script);
+    let _worker = worker(&lab, "");
+    lab.await_file("up");
+    lab.ok(&format!("btrun-q evict {id}"));
+    lab.ok(&format!("btrun-q wait {id}"));
+    assert_eq!([lab.read("seen"), lab.read("out")], ["x\nx\n", "run\nrun\n"]);
+}
+
+#[test]
+fn on_success_brings_back_only_the_streams_of_a_failure() {
+    let lab = Lab::new();
+    let keys = "should_transfer_files = YES\nwhen_to_transfer_output = ON_SUCCESS\nsuccess_exit_code = 3";
+    let _worker = worker(&lab, "BTRUN_HOST=far");
+    for (code, waited) in [(1, 1), (3, 0)] {
+        let id = submit_described(&lab, keys, &format!("echo {code} >&2; touch made; exit {code}"));
+        lab.run(&format!("btrun-q wait {id}")).exits(waited);
+        assert_eq!((lab.read("err"), lab.has("made")), (format!("{code}\n"), code == 3));
+    }
+}
+
+/// The keys and the script of each case.
+const CASES: [(&str, &str); 6] = [
+    ("transfer_input_files = a, d/b", "cat a b > new; echo more >> b; mkdir sub; touch sub/x .hidden; echo e >&2"),
+    ("transfer_input_files = d, e/, link\ninput = a", "cat; cat link; find d c deep | sort"),
+    (
+        "transfer_output_files = one, sub/two, whole, content/",
+        "mkdir -p sub whole/in content; for f in one no sub/two sub/no whole/in/x content/y; do echo $f > $f; done",
+    ),
+    (
+        "transfer_output_remaps = \"one = renamed; two = d/two; never = x\"",
+        "for f in one two three; do echo $f > $f; done",
+    ),
+    (
+        "preserve_relative_paths = true\ntransfer_input_files = d/b, e/deep\ntransfer_output_files = r/s/t",
+        "mkdir -p r/s; find d e | sort > r/s/t; touch r/no",
+    ),
+    ("transfer_output_files = \"\"", "touch made; echo nothing comes back"),
+];
+
+fn files_in(folder: &std::path::Path) -> Vec<(PathBuf, Option<String>)> {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+    entries.map(|e| (e.path().strip_prefix(folder).unwrap().into(), fs::read_to_string(e.path()).ok())).collect()
+}
+
+#[test]
+#[ignore = "needs HTCondor: run it under tests/rigs/with-schedulers.sh"]
+fn quick_transfers_leave_the_same_files_as_htcondor() {
+    let rigs = std::env::var("BTRUN_TEST_RIGS").expect("run this under tests/rigs/with-schedulers.sh");
+    let lab = Lab::new();
+    let sides = ["condor", "near", "far"];
+    for (number, (keys, script)) in CASES.iter().enumerate() {
+        for folder in sides.map(|side| format!("{side}/{number}")) {
+            describe(&lab, &folder, &format!("should_transfer_files = YES\n{keys}"), script);
+            ["a", "d/b", "e/c", "e/deep/f"].iter().for_each(|name| lab.write(format!("{folder}/{name}"), name));
+            std::os::unix::fs::symlink("d/b", lab.dir.join(folder).join("link")).unwrap();
+        }
+    }
+    // HTCondor runs as a user of its own.
+    lab.ok("sh -c 'chmod 755 .. . && chown -hR condortest: condor'");
+    let in_each = |side: &str, command: &str| {
+        lab.ok(&format!("sh -ec 'for case in {side}/*; do (cd $case; {command}); done'"));
+    };
+    in_each("condor", &format!("{rigs}/condor/bin/condor_submit job.sub"));
+    for (side, variables) in [("near", ""), ("far", "BTRUN_HOST=far")] {
+        let _worker = worker(&lab, variables);
+        in_each(side, "btrun-q wait $(btrun-submit job.sub)");
+    }
+    let queue =
+        format!("{rigs}/condor/bin/condor_q -af HoldReason -constraint 'regexp(\"{}\", Iwd)'", lab.dir.display());
+    eventually("HTCondor has run them", || {
+        let left = lab.ok(&queue).lines();
+        assert!(left.iter().all(|reason| reason == "undefined"), "{left:?}");
+        left.is_empty()
+    });
+    for number in 0..CASES.len() {
+        let [condor, near, far] = sides.map(|side| files_in(&lab.dir.join(format!("{side}/{number}"))));
+        assert_eq!(near, condor, "case {number}");
+        assert_eq!(far, condor, "case {number}, through the spool");
+    }
+}

@@ -111,7 +111,9 @@ pub fn pack(path: &Path, items: &[Item]) -> Result<()> {
         Ok(())
     };
     for item in items {
-        item.open(|content| add(&item.name, content).with_context(|| format!("cannot pack {}", item.source.display())))?;
+        item.open(|content| {
+            add(&item.name, content).with_context(|| format!("cannot pack {}", item.source.display()))
+        })?;
     }
     add(END.as_ref(), Content::Folder)?;
     Ok(parcel.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?)

@@ -35,7 +35,9 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
             Ok(Fetched::Nothing) => {}
             Ok(Fetched::NotHere(domain)) => report(format_args!("job {id} is left out: its folder is on {domain}")),
             Err(error) => {
-                report(format_args!("job {id}: {error:#}; its results stay in the spool: mend that, or add --into DIR"));
+                report(format_args!(
+                    "job {id}: {error:#}; its results stay in the spool: mend that, or add --into DIR"
+                ));
                 all_fetched = false;
             }
         }

@@ -16,7 +16,9 @@ use super::checkpoint::{self, Ground};
 use super::{Call, Exit, Stage};
 use crate::job::{Outcome, Reason, Transfer, Universe, When};
 use crate::spool::parcel::{Item, Place, STREAMS, Unpacker, WORK};
-use crate::spool::{Origin, Shelf, arrival_name, base_name, home_of, is_device, open_inputs, program_travels, transfer_of};
+use crate::spool::{
+    Origin, Shelf, arrival_name, base_name, home_of, is_device, open_inputs, program_travels, transfer_of,
+};
 
 pub(super) struct Sandbox<'a> {
     stage: &'a Stage,

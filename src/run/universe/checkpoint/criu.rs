@@ -31,7 +31,8 @@ const PROGRAM_ATTRIBUTE: &str = "CRIU";
 const CHECK_LIMIT: Duration = Duration::from_secs(30);
 const LOG_FILE: &str = "criu.log";
 /// A shell is the namespace's first process, since that one ignores TERM.
-const IN_NAMESPACE: [&str; 6] = ["--pid", "--fork", "--", "/bin/sh", "-c", r#"exec "$0" /bin/sh -c '"$@"; exit' sh "$@""#];
+const IN_NAMESPACE: [&str; 6] =
+    ["--pid", "--fork", "--", "/bin/sh", "-c", r#"exec "$0" /bin/sh -c '"$@"; exit' sh "$@""#];
 
 pub fn advertise(attributes: &mut Attributes) {
     let path = std::env::var_os("PATH");

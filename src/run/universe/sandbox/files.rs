@@ -25,13 +25,14 @@ impl Stamp {
     }
 }
 
-/// What a folder held at one time.
+/// What a folder held at one time. The folder may be renamed afterwards.
 pub struct Snapshot(HashMap<PathBuf, Stamp>);
 
 impl Snapshot {
     pub fn of(folder: &Path) -> Self {
-        let entries = WalkDir::new(folder).into_iter().flatten();
-        Self(entries.filter_map(|entry| Some((entry.path().into(), Stamp::of(&entry.path().symlink_metadata().ok()?)))).collect())
+        let stamp =
+            |path: &Path| Some((path.strip_prefix(folder).ok()?.into(), Stamp::of(&path.symlink_metadata().ok()?)));
+        Self(WalkDir::new(folder).into_iter().flatten().filter_map(|entry| stamp(entry.path())).collect())
     }
 
     /// The files, folders and links that are new or changed since.
@@ -40,9 +41,10 @@ impl Snapshot {
         for entry in WalkDir::new(folder).min_depth(1).max_depth(depth).sort_by_file_name() {
             let entry = entry?;
             let (found, path) = (entry.path().symlink_metadata()?, entry.path());
-            if (found.is_file() || found.is_dir() || found.is_symlink()) && self.0.get(path) != Some(&Stamp::of(&found))
-            {
-                let name = Path::new(WORK).join(path.strip_prefix(folder)?);
+            let (name, is_special) =
+                (path.strip_prefix(folder)?, !(found.is_file() || found.is_dir() || found.is_symlink()));
+            if !is_special && self.0.get(name) != Some(&Stamp::of(&found)) {
+                let name = Path::new(WORK).join(name);
                 items.push(Item { keeps_link: found.is_symlink(), ..Item::new(path, name) });
             }
         }
