@@ -21,7 +21,7 @@ use super::tree::Tree;
 use super::universe::{Briefing, Exit, leftovers};
 use super::watch::{Interruption, Subject, watch};
 use super::{Assignment, Placement, Reply, Supervisor, hook};
-use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec};
+use crate::job::{Attempt, Ending, JobId, Outcome, Reason, Spec, Universe};
 use crate::os;
 use crate::spool::{Begin, Claim, Runnable};
 
@@ -158,7 +158,10 @@ impl Holder<'_> {
 
         let spec = &job.stored.spec;
         let time_limit = spec.time_limit_ms.map(Duration::from_millis);
-        let ended = watch(self.supervisor, self.tenure, started.pid, Subject::Script { time_limit, is_staged }, limits);
+        let is_container = matches!(spec.setting().universe, Universe::Container(_));
+        let elsewhere = is_container.then_some(Tree::MarkedWith(attempt.token));
+        let subject = Subject::Script { time_limit, is_staged, elsewhere };
+        let ended = watch(self.supervisor, self.tenure, started.pid, subject, limits);
         let exit = job_dir.and_then(|dir| {
             let path = PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd()));
             leftovers::remove(&path, attempt.token);

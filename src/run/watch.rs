@@ -36,6 +36,8 @@ pub enum Subject {
         time_limit: Option<Duration>,
         /// Its first process is a stage, which vacates the job itself.
         is_staged: bool,
+        /// Its processes that are not below this one, as Docker's are not.
+        elsewhere: Option<Tree>,
     },
     /// Fetching results from scratch, often after a cancel.
     Rescue,
@@ -95,9 +97,9 @@ impl Escalation {
 }
 
 pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subject, mut limits: Limits) -> Ended {
-    let (time_limit, can_be_cancelled, is_staged) = match subject {
-        Subject::Script { time_limit, is_staged } => (time_limit, true, is_staged),
-        Subject::Rescue => (Some(RESCUE_LIMIT), false, false),
+    let (time_limit, can_be_cancelled, is_staged, elsewhere) = match subject {
+        Subject::Script { time_limit, is_staged, elsewhere } => (time_limit, true, is_staged, elsewhere),
+        Subject::Rescue => (Some(RESCUE_LIMIT), false, false, None),
     };
     let (mut evicting, mut suspended_at) = (false, None);
     let mut deadline = time_limit.map(|limit| os::uptime() + limit);
@@ -140,6 +142,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         if let Some(status) = status {
             let is_empty = || TREE.members().is_ok_and(|members| members.is_empty());
             if !has_children || is_empty() && is_empty() {
+                let _ = elsewhere.map(|tree| tree.signal(Signal::SIGKILL));
                 let shutdown = || is_shutdown(supervisor, status, terminated_at).then_some(Interruption::Shutdown);
                 let has_children = has_children && reap(pid, &mut None, &mut usage);
                 usage.peak_memory_kib = usage.peak_memory_kib.max(limits.peak_kib());
@@ -159,8 +162,8 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         suspended_at = is_suspended.then_some(now);
         let must_stop = is_suspended || safe_until.is_some_and(|until| now >= until);
         if must_stop != frozen && !tenure.is_lost() {
-            let switched = if must_stop { TREE.freeze() } else { TREE.signal(Signal::SIGCONT).map(drop) };
-            frozen ^= switched.is_ok();
+            let switch = |tree: Tree| if must_stop { tree.freeze() } else { tree.signal(Signal::SIGCONT).map(drop) };
+            frozen ^= [TREE].into_iter().chain(elsewhere).try_for_each(switch).is_ok();
         }
         escalation.act(now, frozen);
 

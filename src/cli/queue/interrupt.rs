@@ -60,7 +60,7 @@ pub fn run(spool: &Spool, args: &Args, interrupt: Interrupt) -> Result<bool> {
 fn ask(spool: &Spool, claim: &Claim, interrupt: Interrupt) -> Result<Option<&'static str>> {
     let job = spool.job(&Entry::Claimed(claim.clone()))?;
     let Some(spec) = job.as_ref().and_then(|job| job.spec()) else { return Ok(Some("is not running")) };
-    let is_beyond_reach = matches!(spec.setting().universe, Universe::Container(_) | Universe::Parallel(_));
+    let is_beyond_reach = matches!(spec.setting().universe, Universe::Parallel(_));
     let has_asked = match interrupt {
         Interrupt::Evict if !spec.requeue => return Ok(Some("has --no-requeue, so it can only be cancelled")),
         Interrupt::Suspend if is_beyond_reach => {
