@@ -7,6 +7,7 @@
 
 mod checkpoint;
 mod container;
+mod error_tail;
 mod java;
 pub mod leftovers;
 mod parallel;
