@@ -223,7 +223,8 @@ impl Site {
     fn follows_a_submit_file(&self) {
         let lab = &self.lab;
         let submit = |keys: &str| {
-            let head = format!("universe = container\ncontainer_image = {}\noutput = out\nerror = err", self.image);
+            let universe = if self.engine == "apptainer" { "container" } else { "docker" };
+            let head = format!("universe = {universe}\n{universe}_image = {}\noutput = out\nerror = err", self.image);
             lab.write("job.sub", format!("{head}\n{keys}\nqueue\n"));
             done(lab, lab.ok("btrun-submit job.sub").out.trim());
             lab.read("out")
@@ -231,14 +232,18 @@ impl Site {
         assert_eq!(submit(""), "default command\n");
         lab.write("in", "input\n");
         lab.write("data/file", "file\n");
-        lab.stand_in("own.sh", "");
-        lab.write(lab.bin.join("own.sh"), "#!/bin/sh\npwd; cat; cat file >result\n");
-        fs::rename(lab.bin.join("own.sh"), lab.dir.join("own.sh")).unwrap();
+        lab.write("own.sh", "#!/bin/sh\npwd; cat; cat file >result\n");
         let sandbox = "should_transfer_files = YES\ntransfer_input_files = data/file";
         let out = submit(&format!("executable = own.sh\ninput = in\ncontainer_target_dir = /job\n{sandbox}"));
         assert_eq!((out, lab.read("result")), ("/job\ninput\n".into(), "file\n".into()));
         let entrypoint = "executable = /bin/echo\ntransfer_executable = false\ndocker_override_entrypoint = true";
         assert_eq!(submit(&format!("{entrypoint}\narguments = a b\ndocker_network_type = none")), "a b\n");
+    }
+
+    fn starts_again_after_a_checkpoint(&self) {
+        let script = "echo run >>count; [ $(wc -l <count) = 3 ] || exit 85";
+        done(&self.lab, &self.submit("--checkpoint-exit-code 85 --transfer-output count", script));
+        assert_eq!(self.lab.read("count"), "run\nrun\nrun\n");
     }
 
     fn tells_its_own_failures(&self) {
@@ -257,6 +262,7 @@ impl Site {
         self.returns_the_exit_code();
         self.has_its_script_variables_and_folder();
         self.follows_a_submit_file();
+        self.starts_again_after_a_checkpoint();
         self.tells_its_own_failures();
         self.leaves_nothing_after_a_cancel();
         self.leaves_nothing_after_a_killed_supervisor();
