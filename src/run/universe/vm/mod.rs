@@ -1,0 +1,109 @@
+//! Virtual machines: QEMU on overlays, so that the user's images never change.
+
+mod images;
+mod machine;
+mod monitor;
+mod session;
+mod state;
+
+use std::env;
+use std::fs::OpenOptions;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use images::Images;
+use machine::Machine;
+use session::End;
+use state::{Manifest, Progress, Store};
+
+use super::{Call, Exit, Stage};
+use crate::job::{Attributes, Outcome, Reason, Value, Vm};
+use crate::os::{find_program, output_within};
+
+/// A host attribute that names a program, and the program's usual name. A job's `PATH` is not the worker's.
+type Tool = (&'static str, &'static str);
+const QEMU: Tool = ("VM_QEMU", "qemu-system-x86_64");
+const QEMU_IMG: Tool = ("VM_QEMU_IMG", "qemu-img");
+const PROBE_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) fn advertise(attributes: &mut Attributes) {
+    let find = |(attribute, usual_name): Tool| {
+        let name = attributes.text(attribute).unwrap_or(usual_name);
+        let path = find_program(name.as_ref(), env::var_os("PATH").as_deref(), Path::new("/"))?;
+        let starts = output_within(Command::new(&path).arg("--version"), PROBE_LIMIT).ok()?.status.success();
+        Some((attribute, path.to_str().filter(|_| starts)?.to_owned()))
+    };
+    let tools = find(QEMU).and_then(|qemu| Some([qemu, find(QEMU_IMG)?]));
+    attributes.set("HasVM", Value::Bool(tools.is_some()));
+    let Some(tools) = tools else { return };
+    for (attribute, path) in tools {
+        attributes.set(attribute, Value::Text(path));
+    }
+    let has_kvm = cfg!(target_arch = "x86_64") && OpenOptions::new().read(true).write(true).open("/dev/kvm").is_ok();
+    attributes.set("VM_Type", Value::Text(if has_kvm { "kvm" } else { "qemu" }.into()));
+}
+
+fn program(stage: &Stage, (attribute, usual_name): Tool) -> PathBuf {
+    stage.attributes.text(attribute).unwrap_or(usual_name).into()
+}
+
+pub(super) fn run(stage: &Stage, vm: &Vm, mut call: Call) -> Result<Exit> {
+    let machine = Machine::new(stage, vm)?;
+    let outputs = stage.spec().setting().transfer.as_ref().and_then(|transfer| transfer.outputs.as_ref());
+    ensure!(
+        outputs.is_none() || vm.no_output,
+        "transfer_output_files would leave the changed images in the sandbox: remove it, or set vm_no_output_vm"
+    );
+    let images = Images::examine(stage, vm, &call.dir)?;
+    let store = Store::open(stage).context("cannot keep the VM's state in the job's directory")?;
+    let progress = match store.latest() {
+        Some(saved) => {
+            let resume = || {
+                let manifest = Manifest::read(&saved)?;
+                images.ensure_unchanged(&manifest.bases)?;
+                images.copy_overlays(&saved, store.working())?;
+                anyhow::Ok(Some(manifest.progress))
+            };
+            let name = saved.file_name().unwrap_or_default().display();
+            resume().with_context(|| format!("cannot go on from {name} in the job's directory"))?
+        }
+        None => images.create_overlays(store.working()).map(|()| None)?,
+    };
+    let save = |progress| store.commit(&Manifest { bases: images.stamps(), progress });
+    let hardware = match progress {
+        Some(Progress::PoweredOff) => return Ok(deliver(&images, &store, store.working())),
+        Some(Progress::Paused(hardware)) => Some(hardware),
+        None => None,
+    };
+    call.resumes |= hardware.is_some();
+    call.words = machine.command_line(store.working(), hardware.as_ref());
+    Ok(match session::run(stage, call, vm.checkpoint)? {
+        // Saved first, so that after a failed delivery a retry need not run the guest again.
+        End::PoweredOff if images.has_output() => match save(Progress::PoweredOff) {
+            Ok(saved) => deliver(&images, &store, &saved),
+            Err(_) => deliver(&images, &store, store.working()),
+        },
+        End::PoweredOff => deliver(&images, &store, store.working()),
+        End::Evicted(checkpoint) => {
+            if let Some(Err(error)) = checkpoint.map(|taken| save(Progress::Paused(taken?))) {
+                session::tell(&format!("no checkpoint was saved, so this attempt's work is lost: {error:#}"));
+            }
+            Exit::default().with(Outcome::Vacated)
+        }
+        End::Broken(exit) => exit,
+    })
+}
+
+fn deliver(images: &Images, store: &Store, overlays: &Path) -> Exit {
+    let delivered = images.deliver(overlays).context("the guest has powered off, and 'btrun-q retry' delivers again");
+    if delivered.is_ok() {
+        store.forget_saved();
+    }
+    let outcome = match delivered.and_then(|()| images.ensure_unchanged(&images.stamps())) {
+        Ok(()) => Outcome::Done,
+        Err(error) => Outcome::failed(Reason::Output, format!("{error:#}")),
+    };
+    Exit::of(ExitStatus::default()).with(outcome)
+}
