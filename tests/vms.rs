@@ -75,7 +75,10 @@ fn only_writable_disks_come_back_and_no_file_is_replaced() {
     assert_eq!(lab.read(format!("vm-{id}-vda.2.qcow2")), "base\nattempt 1\n");
     assert_eq!(lab.read("console"), "base\nattempt 1\n");
     assert_eq!([lab.read(result(&id, "vda")), lab.read("base.img")], ["earlier", "base\n"]);
-    assert_eq!([found(&lab.dir, "vm-").len(), found(&lab.dir, ".vm-").len(), found(&lab.spool, "vm-").len()], [2, 0, 0]);
+    assert_eq!(
+        [found(&lab.dir, "vm-").len(), found(&lab.dir, ".vm-").len(), found(&lab.spool, "vm-").len()],
+        [2, 0, 0]
+    );
 }
 
 #[test]

@@ -56,7 +56,8 @@ impl<'a> Images<'a> {
             Ok(Base { disk, path, format, stamp: Stamp { size: metadata.len(), modified } })
         };
         let bases = vm.disks.iter().map(|disk| {
-            examine(disk).with_context(|| format!("cannot use the disk {} on {}", disk.file.display(), stage.attempt.host))
+            examine(disk)
+                .with_context(|| format!("cannot use the disk {} on {}", disk.file.display(), stage.attempt.host))
         });
         Ok(Self { stage, dir: dir.into(), bases: bases.collect::<Result<_>>()?, no_output: vm.no_output })
     }
