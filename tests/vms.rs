@@ -34,9 +34,14 @@ fn found(root: &Path, prefix: &str) -> Vec<String> {
     names.filter(|name| name.starts_with(prefix)).collect()
 }
 
+/// Emulated, since a nested KVM can take a minute over the BIOS alone.
+fn worker(lab: &Lab, host: &str, flags: &str) -> Background {
+    lab.worker(&format!("BTRUN_HOST={host} btrun-worker --attribute VM_Type=qemu {flags}"))
+}
+
 /// Starts what can start on this host, and leaves it running with no worker to start it again.
 fn start_on(lab: &Lab, host: &str, has_started: impl FnMut() -> bool) {
-    let _worker = lab.worker(&format!("BTRUN_HOST={host} btrun-worker"));
+    let _worker = worker(lab, host, "");
     eventually("the guest runs", has_started);
 }
 
@@ -124,7 +129,7 @@ fn a_failed_checkpoint_and_a_crash_during_one_leave_the_previous() {
     lab.kill_everything();
 
     lab.write("off", "");
-    let _worker = lab.worker("BTRUN_HOST=b btrun-worker");
+    let _worker = worker(&lab, "b", "");
     assert_ends(&lab, &id, "done", "");
     assert_eq!(lab.read(result(&id, "vda")), "base\nattempt 1\nattempt 4\n");
     assert_eq!(found(&lab.spool, "vm-"), [""; 0]);
@@ -184,6 +189,17 @@ fn a_full_disk_pauses_the_guest_and_a_broken_one_fails_the_job() {
     assert!(lab.ok(&format!("btrun-q log --stderr {id}")).out.contains("until the spool has room"));
     fs::rename(lab.dir.join("disk-full"), lab.dir.join("disk-broken")).unwrap();
     assert_ends(&lab, &id, "failed", "cannot write vda: Input/output error");
+}
+
+#[test]
+fn kvm_comes_first_where_the_host_has_it() {
+    let lab = fake_lab();
+    lab.write("off", "");
+    for (kind, accelerators) in [("kvm", "-accel kvm -accel tcg"), ("qemu", "-accel tcg")] {
+        submit(&lab, DISK);
+        lab.ok(&format!("btrun-worker --until-empty --attribute VM_Type={kind}"));
+        assert!(lab.read("arguments").replace('\n', " ").contains(&format!("-no-user-config {accelerators} ")));
+    }
 }
 
 #[test]
@@ -262,7 +278,7 @@ fn quick_a_counting_guest_is_evicted_and_resumes_on_other_hosts() {
         println!("evicted from {host} at {}", lab.read("console"));
         assert_eq!((found(&lab.spool, "vm-").len(), qemus(&lab).len()), (1, 0));
     }
-    let _worker = lab.worker("BTRUN_HOST=c btrun-worker");
+    let _worker = worker(&lab, "c", "");
     assert_ends(&lab, &id, "done", "");
     assert_eq!((&lab.job(&id)["host"], &lab.job(&id)["attempts"]), (&"c".into(), &3.into()));
     assert_eq!(lab.read("console"), count_to(b'z'));
@@ -284,7 +300,7 @@ fn after_a_power_cut_a_guest_goes_on_from_its_checkpoint() {
     start_on(&lab, "a", || lab.read("console").len() >= saved + 2);
     lab.kill_everything();
     let before = lab.read("console");
-    let _worker = lab.worker("BTRUN_HOST=a btrun-worker");
+    let _worker = worker(&lab, "a", "");
     assert_ends(&lab, &id, "done", "");
     assert_eq!(lab.read("console"), before + &count_to(b'z')[saved..]);
 }
@@ -304,7 +320,7 @@ fn every_kind_of_disk_boots_from_a_folder_with_commas_and_colons() {
         ("vda", "vm_disk = base.qcow2:vda:w:qcow2\nvm_networking = true"),
     ]
     .map(|(device, keys)| (device, submit(&lab, &format!("{keys}\ninitialdir = {folder}"))));
-    let _worker = lab.worker("btrun-worker -c 2");
+    let _worker = worker(&lab, "a", "-c 2");
     for (device, id) in jobs {
         assert_ends(&lab, &id, "done", "");
         assert_eq!(count_in(&lab, Path::new(folder).join(result(&id, device))), b'C');
@@ -317,19 +333,18 @@ fn a_suspended_guest_stands_still_and_goes_on() {
     let lab = real_lab();
     counting_image(&lab, "base.img", b'z');
     let id = submit(&lab, &format!("{DISK}\noutput = console"));
-    let _worker = lab.worker("btrun-worker");
+    let _worker = worker(&lab, "a", "-c 2");
     eventually("the guest counts", || lab.read("console").len() >= 2);
-    lab.ok(&format!("btrun-q suspend {id}"));
+    lab.ok(&format!("BTRUN_HOST=a btrun-q suspend {id}"));
     let qemu = qemus(&lab)[0];
     eventually("QEMU is stopped", || lab.read(format!("/proc/{qemu}/stat")).contains(") T "));
     let count = lab.read("console");
     // A second guest is the clock: it counts as far meanwhile.
     counting_image(&lab, "clock.img", b'J');
     let clock = submit(&lab, "vm_disk = clock.img:vda:r");
-    let _second = lab.worker("btrun-worker -c 2");
     assert_ends(&lab, &clock, "done", "");
     assert_eq!(lab.read("console"), count);
-    lab.ok(&format!("btrun-q continue {id}"));
+    lab.ok(&format!("BTRUN_HOST=a btrun-q continue {id}"));
     assert_ends(&lab, &id, "done", "");
     assert_eq!(lab.read("console"), count_to(b'z'));
 }
@@ -339,11 +354,11 @@ fn one_of_two_runs(lab: &Lab, cap: &str) -> (Background, [String; 2]) {
     counting_image(lab, "base.img", b'@');
     let ids = ["first", "second"].map(|name| submit(lab, &format!("{DISK}\noutput = {name}")));
     let plain = lab.submit("", "true");
-    let worker = lab.worker(&format!("btrun-worker -c 4 --attribute {cap}"));
+    let worker = worker(lab, "a", &format!("-c 4 --attribute {cap}"));
     eventually("the first guest counts", || !lab.read("first").is_empty());
     lab.await_state(&plain, "done");
     assert_eq!((&lab.job(&ids[1])["state"], qemus(lab).len()), (&"queued".into(), 1));
-    let why = lab.ok(&format!("btrun-q why {}", ids[1])).out;
+    let why = lab.ok(&format!("BTRUN_HOST=a btrun-q why {}", ids[1])).out;
     assert!(why.contains("VM"), "{why}");
     (worker, ids)
 }
@@ -355,7 +370,7 @@ fn a_host_caps_its_vms_and_neither_a_cancel_nor_term_counts_as_a_power_off() {
         let lab = real_lab();
         let (_worker, [first, second]) = one_of_two_runs(&lab, cap);
         let qemu = qemus(&lab)[0];
-        lab.ok(&format!("btrun-q cancel {first}"));
+        lab.ok(&format!("BTRUN_HOST=a btrun-q cancel {first}"));
         assert_ends(&lab, &first, "cancelled", "");
         assert!(!is_alive(qemu));
         eventually("the second guest counts", || !lab.read("second").is_empty());
