@@ -25,5 +25,5 @@ pub use route::{Route, Scheduler, Ssh};
 pub use rules::{FileStamp, Rules};
 pub use setting::{Checkpoint, Container, Java, Parallel, Setting, Transfer, Universe, Vm, VmDisk, VmNetwork, When};
 pub use spec::{Dependency, Digest, NewJob, Spec, Start, StoredSpec, Streams, TaskInfo};
-pub use terms::{Element, Named, Terms, TermsTag, parse_named};
+pub use terms::{Companion, Element, Named, Terms, TermsTag, parse_named};
 pub use text::{TextPath, printable};

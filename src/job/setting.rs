@@ -22,6 +22,8 @@ pub struct Setting {
     pub success_exit_code: i32,
     /// It starts again this long after each start.
     pub every_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub companion: Option<super::Companion>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -36,6 +36,20 @@ pub struct Element {
     pub limit: Option<u32>,
 }
 
+/// Marks a job that holds one further node for an attempt of a parallel job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Companion {
+    pub of: JobId,
+    pub attempt: u32,
+    pub token: Token,
+    pub node: u32,
+}
+
+impl Companion {
+    /// Above any that a user can give, so it also tells a companion by its directory's name.
+    pub const PRIORITY: i32 = 1_999_999_999;
+}
+
 /// Jobs with equal terms have equal tags, so a worker opens one file for all of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Terms {
@@ -47,6 +61,9 @@ pub struct Terms {
     pub is_staged: bool,
     pub requirements: Option<String>,
     pub vm_memory_mb: Option<u64>,
+    /// For a job that has to gather more than one.
+    pub nodes: Option<u32>,
+    pub companion_of: Option<JobId>,
 }
 
 /// A hash of [`Terms`].
@@ -62,6 +79,8 @@ impl Terms {
             is_staged: spec.setting.is_some(),
             requirements: spec.setting().all_requirements(),
             vm_memory_mb: if let Universe::Vm(vm) = &spec.setting().universe { Some(vm.memory_mb) } else { None },
+            nodes: spec.nodes_to_gather(),
+            companion_of: spec.setting().companion.map(|companion| companion.of),
         }
     }
 
@@ -73,7 +92,19 @@ impl Terms {
 
     /// Whether the job takes a share of something that all hosts have in common.
     pub fn is_rationed(&self) -> bool {
-        !self.named.is_empty() || self.array_limit.is_some()
+        !self.named.is_empty() || self.array_limit.is_some() || self.nodes.is_some()
+    }
+}
+
+impl Spec {
+    /// The number of nodes of a job that has more than one, and is not itself a companion.
+    pub fn nodes_to_gather(&self) -> Option<u32> {
+        match &self.setting().universe {
+            Universe::Parallel(parallel) if parallel.nodes > 1 && self.setting().companion.is_none() => {
+                Some(parallel.nodes)
+            }
+            _ => None,
+        }
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Tenure {
     lost: AtomicBool,
     evicted: AtomicBool,
     suspended: AtomicBool,
+    gathering: AtomicBool,
     synced: AtomicBool,
 }
 
@@ -42,6 +43,7 @@ impl Tenure {
             lost: AtomicBool::new(false),
             evicted: AtomicBool::new(false),
             suspended: AtomicBool::new(false),
+            gathering: AtomicBool::new(false),
             synced: AtomicBool::new(false),
         })
     }
@@ -66,6 +68,10 @@ impl Tenure {
 
     pub fn is_suspended(&self) -> bool {
         self.suspended.load(SeqCst)
+    }
+
+    pub fn is_gathering(&self) -> bool {
+        self.gathering.load(SeqCst)
     }
 
     pub fn cancel_grace(&self) -> Option<Duration> {
@@ -99,6 +105,7 @@ impl Tenure {
         }
         self.evicted.store(spool.is_asked(&claim, spool::Request::Evict)?, SeqCst);
         self.suspended.store(spool.is_asked(&claim, spool::Request::Suspend)?, SeqCst);
+        self.gathering.store(spool.is_gathering(&claim)?, SeqCst);
         beaten?;
         let rivals_possible = || spool.is_on_network() || !spool.hosts().is_ok_and(|hosts| hosts.len() <= 1);
         if os::uptime() > self.safe_until() && rivals_possible() || !spool.holds(&claim)? {

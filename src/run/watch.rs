@@ -110,7 +110,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         if supervisor.terminated.load(Relaxed) {
             terminated_at.get_or_insert(now);
         }
-        // The time limit stands still while the job does.
+        // The time limit stands still while the job does, or waits for its other nodes.
         if let Some((deadline, since)) = deadline.as_mut().zip(suspended_at.take()) {
             *deadline += now - since;
         }
@@ -156,7 +156,7 @@ pub fn watch(supervisor: &Supervisor, tenure: &Tenure, pid: i32, subject: Subjec
         // Fencing: without a confirmed heartbeat, stop before another host may start the job again.
         let safe_until = supervisor.spool.is_on_network().then(|| tenure.safe_until());
         let is_suspended = tenure.is_suspended() && can_be_cancelled && !evicting && escalation.term_at.is_none();
-        suspended_at = is_suspended.then_some(now);
+        suspended_at = (is_suspended || tenure.is_gathering()).then_some(now);
         let must_stop = is_suspended || safe_until.is_some_and(|until| now >= until);
         if must_stop != frozen && !tenure.is_lost() {
             let switched = if must_stop { TREE.freeze() } else { TREE.signal(Signal::SIGCONT).map(drop) };

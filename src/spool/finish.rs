@@ -4,8 +4,9 @@ use super::claim::{is_damage, record_path};
 use super::disk::Durability;
 use super::error::{At, Optional};
 use super::keys::{Tenant, key_of};
+use super::recover::MAX_LOST_ATTEMPTS;
 use super::{Area, Bucket, Claim, Finished, Purpose, Result, Spool, Ticket, Waiting};
-use crate::job::{Attempt, Ending, Outcome, Record, Spec};
+use crate::job::{Attempt, Ending, Outcome, Reason, Record, Spec};
 
 /// A job that is done, has neither key nor hook, and whose record is written but not synced.
 pub struct Ended {
@@ -16,6 +17,10 @@ pub struct Ended {
 
 fn final_record(claim: &Claim, attempt: Option<&Attempt>, ending: &Ending) -> Record {
     Record { attempt: attempt.cloned(), ending: Some(ending.clone()), priority: Some(claim.ticket.priority) }
+}
+
+fn is_loss(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Failed(failure) if failure.reason == Reason::Lost)
 }
 
 impl Spool {
@@ -44,9 +49,22 @@ impl Spool {
             Err(error) if error.may_pass() => return Err(error),
             loaded => loaded.ok().map(|stored| stored.spec),
         };
+        // It only held a node, and how that went is part of its parallel job's record.
+        if spec.as_ref().is_some_and(|spec| spec.setting().companion.is_some()) {
+            return self.withdraw(&dir);
+        }
         // Decided here, so that a recovery which adopts the failure retries the job too.
         let attempts = attempt.map_or(claim.ticket.attempts, |attempt| attempt.number);
+        let is_parallel = spec.as_ref().is_some_and(|spec| spec.nodes_to_gather().is_some());
         if ending.outcome == Outcome::Vacated {
+            let stands_back = is_parallel && self.next_run(&dir)?.is_some_and(|next| next > ending.finished_at);
+            return self.requeue_as(claim, Ticket { attempts, is_blocked: stands_back, ..claim.ticket.clone() });
+        }
+        if is_parallel
+            && is_loss(&ending.outcome)
+            && spec.as_ref().is_some_and(|spec| spec.requeue)
+            && attempts.saturating_sub(self.attempts_not_lost(&dir)?) < MAX_LOST_ATTEMPTS
+        {
             return self.requeue(claim, attempts);
         }
         let retries = spec.as_ref().map_or(0, |spec| spec.retries);
@@ -68,6 +86,16 @@ impl Spool {
             return self.requeue_as(claim, Ticket { attempts, is_blocked: true, ..claim.ticket.clone() });
         }
         self.file_away(claim, ending, spec.as_ref())
+    }
+
+    /// An attempt that lost one of its nodes has an ending, and is lost all the same.
+    fn attempts_not_lost(&self, dir: &std::path::Path) -> Result<u32> {
+        let mut count = 0;
+        for attempt in self.attempts_in(dir)? {
+            let ending = self.read_record(dir, attempt.token)?.and_then(|record| record.ending);
+            count += u32::from(ending.is_some_and(|ending| !is_loss(&ending.outcome)));
+        }
+        Ok(count)
     }
 
     /// The first half of `finish` for a job that may share the second with others: it writes the ending

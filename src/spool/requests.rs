@@ -1,4 +1,4 @@
-//! Asking one attempt to vacate or to pause, and putting off the next run of a job that repeats.
+//! Asking one attempt to vacate or to pause, marking a parallel one's progress, and putting off a job's next run.
 
 use jiff::Timestamp;
 
@@ -14,11 +14,26 @@ const NEXT_RUN_FILE: &str = "next-run";
 pub enum Request {
     Evict,
     Suspend,
+    /// From a parallel job's own stage: it waits for its other nodes.
+    Gather,
+    /// Likewise: it has them all.
+    Start,
+}
+
+impl Request {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Evict => "evict",
+            Self::Suspend => "suspend",
+            Self::Gather => "gather",
+            Self::Start => "start",
+        }
+    }
 }
 
 impl Spool {
     fn request_path(&self, claim: &Claim, request: Request) -> std::path::PathBuf {
-        attempt_file(&self.claim_dir(claim), claim.token, if request == Request::Evict { "evict" } else { "suspend" })
+        attempt_file(&self.claim_dir(claim), claim.token, request.suffix())
     }
 
     /// `false` if the claim has moved.
@@ -34,13 +49,37 @@ impl Spool {
         self.exists(&self.request_path(claim, request))
     }
 
-    pub(super) fn put_off(&self, claim: &Claim, until: Timestamp) -> Result<()> {
+    /// Lets the next parallel job gather its nodes. `false` if the claim has moved.
+    pub fn end_gathering(&self, claim: &Claim) -> Result<bool> {
+        let is_marked = self.ask(claim, Request::Start)?;
+        // Their next poll does as well.
+        let _ = self.wake_workers();
+        Ok(is_marked)
+    }
+
+    pub fn is_gathering(&self, claim: &Claim) -> Result<bool> {
+        Ok(self.is_asked(claim, Request::Gather)? && !self.is_asked(claim, Request::Start)?)
+    }
+
+    /// How many attempts in a row, up to the one before this, did not get all their nodes.
+    pub fn failed_gatherings(&self, claim: &Claim) -> Result<u32> {
+        let mut count = 0;
+        for attempt in self.attempts_of(claim)?.iter().rev().filter(|attempt| attempt.token != claim.token) {
+            if self.exists(&attempt_file(&self.claim_dir(claim), attempt.token, Request::Start.suffix()))? {
+                break;
+            }
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    pub fn put_off(&self, claim: &Claim, until: Timestamp) -> Result<()> {
         let dir = self.claim_dir(claim);
         self.append(&dir.join(NEXT_RUN_FILE), format!("\n{until}\n").as_bytes(), Durability::Synced)?;
         self.sync(&dir)
     }
 
-    /// For a job that repeats, the start of its next run.
+    /// For a job that repeats or stands back, the start of its next run.
     pub fn next_run(&self, job_dir: &std::path::Path) -> Result<Option<Timestamp>> {
         let bytes = self.read(&job_dir.join(NEXT_RUN_FILE)).optional()?.unwrap_or_default();
         Ok(String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.parse().ok()).max())

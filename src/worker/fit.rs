@@ -1,8 +1,10 @@
 //! Whether any host could ever run a job, and whether a worker is there to do it.
 
+use std::collections::HashMap;
+
 use crate::job::{Capacity, Resources, Spec};
 use crate::os::Host;
-use crate::spool::{Result, Spool};
+use crate::spool::{Result, Spool, nodes_within};
 
 /// Sizes that hosts offer.
 #[derive(Default)]
@@ -77,8 +79,11 @@ impl Offers {
 
     /// Why a job can never run, if hosts are known: its size, its host or its named resources.
     pub fn objection_to(&self, spec: &Spec) -> Option<String> {
-        if self.is_empty() || self.can_run(spec) {
+        if self.is_empty() {
             return None;
+        }
+        if self.can_run(spec) {
+            return self.objection_to_nodes(spec);
         }
         let only_on = spec.host.as_deref();
         if let Some(name) = only_on.filter(|_| self.on(only_on).next().is_none()) {
@@ -91,6 +96,18 @@ impl Offers {
             Some(format!(
                 "it needs {name}={amount}, which no worker offers (as with 'btrun-worker --resource {name}={amount}')"
             ))
+        })
+    }
+
+    fn objection_to_nodes(&self, spec: &Spec) -> Option<String> {
+        let (nodes, mut by_host) = (spec.nodes_to_gather()?, HashMap::new());
+        for (host, size) in self.on(spec.host.as_deref()) {
+            let most: &mut u64 = by_host.entry(host).or_default();
+            *most = nodes_within(size, &spec.needs).max(*most);
+        }
+        let room: u64 = by_host.values().sum();
+        (room < nodes.into()).then(|| {
+            format!("it needs {nodes} nodes of {} at once, and the known hosts hold only {room} together", spec.needs)
         })
     }
 

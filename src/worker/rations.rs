@@ -1,4 +1,4 @@
-//! Use of what all hosts have in common: named resources, and arrays' limits.
+//! Use of what all hosts have in common: named resources, arrays' limits, and the turn to gather nodes.
 //!
 //! Like a host's ledger it is added up from the claims, so nothing can leak. No lock spans hosts, so
 //! a worker claims first and counts again afterwards: of claims that are too many together, the last
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::job::{Capacity, JobId, Terms, TermsTag};
-use crate::spool::{Claim, Entry, Result, Spool};
+use crate::spool::{Claim, Entry, Request, Result, Spool};
 
 const MAX_CACHED_TERMS: usize = 4096;
 
@@ -16,6 +16,8 @@ const MAX_CACHED_TERMS: usize = 4096;
 pub struct Rations {
     named: BTreeMap<String, u64>,
     arrays: HashMap<JobId, u32>,
+    /// The parallel job that still lacks nodes. Two at once could each hold what the other waits for.
+    pub gatherer: Option<JobId>,
 }
 
 impl Rations {
@@ -26,6 +28,19 @@ impl Rations {
         if let Some((array, _)) = terms.array_limit {
             *self.arrays.entry(array).or_default() += 1;
         }
+    }
+
+    pub fn add_claim(&mut self, spool: &Spool, claim: &Claim, terms: &Terms) -> Result<()> {
+        self.add(terms);
+        if terms.nodes.is_some() && !spool.is_asked(claim, Request::Start)? {
+            self.gatherer = Some(claim.ticket.id);
+        }
+        Ok(())
+    }
+
+    /// Whether the job has to let others of its array end, or another parallel job gather, first.
+    pub fn is_out_of_turn(&self, terms: &Terms) -> bool {
+        self.is_array_full(terms) || terms.nodes.is_some() && self.gatherer.is_some()
     }
 
     pub fn is_array_full(&self, terms: &Terms) -> bool {
@@ -89,7 +104,7 @@ impl KnownTerms {
             let mut counted = HashSet::from([mine.token]);
             for claim in [spool.claims()?, spool.claims()?].concat() {
                 if let Some(terms) = self.of_running(spool, &claim)?.filter(|_| counted.insert(claim.token)) {
-                    rations.add(&terms);
+                    rations.add_claim(spool, &claim, &terms)?;
                 }
             }
         }

@@ -108,6 +108,11 @@ impl Taker for Scout<'_> {
             return Ok(Offer::Missed);
         };
         let want = Want { needs: job.ticket.needs, terms };
+        if let Some(nodes) = want.terms.nodes
+            && self.spool.pool()?.room_for(&job.ticket, &want.terms, &[]) < nodes.into()
+        {
+            return Ok(Offer::Left);
+        }
         if let Some((lack, limits)) = self.judge(&want).map(|(lack, limits)| (lack, limits.clone())) {
             // The listing may be old, and nothing is reserved for a job that has gone.
             if !self.spool.still_waits(job)? {

@@ -1,5 +1,7 @@
 //! One scheduling round: under the host's lock, add up its claims and claim what fits.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use super::backlog::{Offer, Shape, Taker};
@@ -13,7 +15,7 @@ use super::{Event, Settings, Worker, rivals};
 use crate::job::{GpuSet, JobId};
 use crate::os;
 use crate::run::{Assignment, Placement};
-use crate::spool::{Area, Claim, Entry, Note, Purpose, Spool, Waiting};
+use crate::spool::{Area, Claim, Entry, Note, Pool, Purpose, Spool, Waiting};
 
 /// When the disk is slower than the jobs, no more than this pile up behind it.
 const MAX_RECORDING: usize = 128;
@@ -27,8 +29,12 @@ struct Claimer<'a> {
     supervisors: &'a mut Supervisors,
     pinner: Option<Pinner<'a>>,
     matcher: &'a Matcher,
+    /// A job needs the host's attributes, which are not known yet. None may pass it meanwhile.
+    awaits_attributes: Cell<bool>,
     /// The memory of each VM on this host.
     vms: Vec<u64>,
+    /// Read when the first parallel job is offered.
+    pool: Option<Pool>,
     started: Vec<Event>,
 }
 
@@ -115,7 +121,9 @@ impl Worker {
             supervisors: &mut self.supervisors,
             pinner,
             matcher: &self.matcher,
+            awaits_attributes: Cell::new(false),
             vms,
+            pool: None,
             started: Vec::new(),
         };
         let offered = self.backlog.offer_to(spool, &mut claimer);
@@ -136,7 +144,7 @@ impl Worker {
 
 impl Taker for Claimer<'_> {
     fn is_open(&self) -> bool {
-        self.round.is_open()
+        self.round.is_open() && !self.awaits_attributes.get()
     }
 
     fn cares_about(&self, shape: &Shape) -> bool {
@@ -149,7 +157,7 @@ impl Taker for Claimer<'_> {
             return Ok(Offer::Missed);
         };
         let want = Want { needs: job.ticket.needs, terms };
-        if !self.can_run(&want) {
+        if !self.can_run(&want) || !self.could_gather(job, &want)? {
             return Ok(Offer::Left);
         }
         let cpus = || self.pinner.as_ref().map_or(Some(Vec::new()), |pinner| pinner.pick(want.needs.cores));
@@ -169,6 +177,9 @@ impl Taker for Claimer<'_> {
         let Some(claim) = claimed.inspect_err(|_| self.supervisors.dismiss(supervisor))? else {
             return Ok(Offer::Missed);
         };
+        if want.terms.nodes.is_some() {
+            self.round.rations.gatherer = Some(id);
+        }
         self.round.start(&want, gpu_ids);
         self.vms.extend(want.terms.vm_memory_mb);
         self.pinner.iter_mut().for_each(|pinner| pinner.own.push((id, cpus.clone())));
@@ -186,8 +197,20 @@ impl Taker for Claimer<'_> {
 
 impl Claimer<'_> {
     fn can_run(&self, want: &Want) -> bool {
+        self.awaits_attributes.update(|awaits| awaits || want.terms.is_staged && self.matcher.attributes().is_none());
         self.matcher.accepts(&want.terms)
             && self.matcher.attributes().is_none_or(|host| has_vm_room(&want.terms, host, &self.vms))
+    }
+
+    /// A parallel job takes and reserves nothing while the live workers could not hold all its nodes.
+    fn could_gather(&mut self, job: &Waiting, want: &Want) -> Result<bool> {
+        let Some(nodes) = want.terms.nodes else { return Ok(true) };
+        let pool = match self.pool.take() {
+            Some(pool) => pool,
+            // A worker has checked out before its last round.
+            None => self.spool.pool()?.with(&self.spool.me().host, &self.settings.limits),
+        };
+        Ok(self.pool.insert(pool).room_for(&job.ticket, &want.terms, &[]) >= nodes.into())
     }
 
     fn claim(&mut self, job: &Waiting, want: &Want, gpu_ids: GpuSet, owner: os::Process) -> Result<Option<Claim>> {
@@ -196,7 +219,7 @@ impl Claimer<'_> {
         let members: Vec<&Spool> = [self.spool].into_iter().chain(self.others).collect();
         let rations = self.known.count_again(&members, mine)?;
         let is_too_many =
-            rations.is_array_full(&want.terms) || rations.lacks(&want.terms, &self.settings.limits).is_some();
+            rations.is_out_of_turn(&want.terms) || rations.lacks(&want.terms, &self.settings.limits).is_some();
         self.round.rations = rations;
         if is_too_many {
             self.spool.requeue(mine, mine.ticket.attempts)?;

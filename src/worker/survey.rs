@@ -55,7 +55,7 @@ impl Starts {
                 let Some(gpu_ids) = claim.running_on() else { continue };
                 let want =
                     Want { needs: claim.ticket.needs, terms: known.of_running(spool, claim)?.unwrap_or_default() };
-                rations.add(&want.terms);
+                rations.add_claim(spool, claim, &want.terms)?;
                 if !spool.me().shares_boot_with(&claim.owner) {
                     continue;
                 }

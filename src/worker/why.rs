@@ -19,6 +19,13 @@ struct Held {
     terms: std::sync::Arc<Terms>,
 }
 
+impl Held {
+    /// The job as its user knows it.
+    fn job(&self) -> JobId {
+        self.terms.companion_of.unwrap_or(self.claim.ticket.id)
+    }
+}
+
 /// The state of the whole spool, read once for any number of jobs.
 pub struct Inquiry<'a> {
     members: &'a [Spool],
@@ -32,7 +39,7 @@ impl<'a> Inquiry<'a> {
         for spool in members {
             for claim in spool.claims()? {
                 let Some(terms) = known.of_running(spool, &claim)? else { continue };
-                rations.add(&terms);
+                rations.add_claim(spool, &claim, &terms)?;
                 running.push(Held { claim, terms });
             }
         }
@@ -76,6 +83,9 @@ impl<'a> Inquiry<'a> {
         if let Some(missing) = missing.filter(|_| workers.is_empty()) {
             return Ok(missing);
         }
+        if let Some(obstacle) = self.obstacle_to_gathering(spool, job, spec, &terms)?.filter(|_| !workers.is_empty()) {
+            return Ok(obstacle);
+        }
         let mut able = Vec::new();
         for (host, limits) in workers.iter().filter(|(_, limits)| limits.suits(&spec.needs, &spec.named)) {
             able.push((spool.is_drained(host)?, host, limits));
@@ -91,12 +101,50 @@ impl<'a> Inquiry<'a> {
         }
     }
 
+    fn obstacle_to_gathering(
+        &self,
+        spool: &Spool,
+        job: &Waiting,
+        spec: &Spec,
+        terms: &Terms,
+    ) -> Result<Option<String>> {
+        let Some(nodes) = terms.nodes else { return Ok(None) };
+        if let Some(objection) = Offers::of_hosts(spool)?.objection_to(spec) {
+            return Ok(Some(format!("cannot start: {objection}")));
+        }
+        let room = spool.pool()?.room_for(&job.ticket, terms, &[]);
+        if room < nodes.into() {
+            return Ok(Some(format!(
+                "waits for more workers: it needs {nodes} nodes of {} at once, and those that may run it hold {room}",
+                spec.needs
+            )));
+        }
+        Ok(self.rations.gatherer.map(|other| format!("waits until job {other} has gathered its nodes")))
+    }
+
+    /// The rest of a sentence, if the job has its first node and waits for others.
+    pub fn gathering(&self, id: JobId) -> Option<String> {
+        let first = self.running.iter().find(|held| held.claim.ticket.id == id && self.rations.gatherer == Some(id))?;
+        let (nodes, needs) = (first.terms.nodes?, first.claim.ticket.needs);
+        let held = 1 + self.running.iter().filter(|held| held.terms.companion_of == Some(id)).count();
+        Some(format!("holds {held} of its {nodes} nodes of {needs}, and starts when it has them all"))
+    }
+
     fn used_on(&self, host: &Host) -> Ledger {
         Ledger::of(self.running.iter().map(|held| &held.claim).filter(|claim| claim.owner.host == *host))
     }
 
     fn holders(&self, test: impl Fn(&Held) -> bool) -> String {
-        jobs(&self.running.iter().filter(|held| test(held)).map(|held| held.claim.ticket.id).collect::<Vec<_>>())
+        let mut seen = std::collections::HashSet::new();
+        jobs(
+            &self
+                .running
+                .iter()
+                .filter(|held| test(held))
+                .map(Held::job)
+                .filter(|id| seen.insert(*id))
+                .collect::<Vec<_>>(),
+        )
     }
 
     fn shortage(&self, stored: &StoredSpec, host: &Host, limits: &Capacity) -> Option<String> {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wildmatch::WildMatch;
 
 use crate::cli::output::usage;
-use crate::job::{JobId, State};
+use crate::job::{Companion, JobId, State};
 use crate::spool::{Area, Entry, Job, Places, Spool};
 
 /// Jobs are read this many at a time, so that a listing starts to print before all are read.
@@ -160,6 +160,8 @@ impl Selection {
             Scope::Failed => spool.history_in(&[Area::Failed], None),
             Scope::Everything => spool.everything(),
         })?;
+        // A parallel job stands for its other nodes.
+        entries.retain(|(_, entry)| entry.ticket().is_none_or(|ticket| ticket.priority != Companion::PRIORITY));
         if members.len() > 1 {
             entries.sort_by_key(|(_, entry)| match entry {
                 Entry::Claimed(_) => (0, 0),

@@ -24,6 +24,9 @@ pub fn sentence(inquiry: &Inquiry, spool: &Spool, job: Job) -> Result<String> {
     if let (Entry::Waiting(waiting), Ok(stored)) = (&job.entry, &job.stored) {
         return Ok(inquiry.why(spool, waiting, stored)?);
     }
+    if let Some(progress) = inquiry.gathering(job.entry.id()) {
+        return Ok(progress);
+    }
     let Row { job, warning } = Row::new(spool, job);
     let state = job.state().name();
     let route = job.spec().and_then(|spec| spec.route.as_ref());

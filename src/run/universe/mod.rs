@@ -72,6 +72,9 @@ pub fn advertise(attributes: &mut Attributes) {
 
 /// Runs the job in whose directory this process was started.
 pub fn serve(briefing: &OsStr) -> Result<()> {
+    if briefing == parallel::LAUNCHER_BRIEFING {
+        return parallel::launch();
+    }
     let stage = Stage::new(serde_json::from_slice(briefing.as_encoded_bytes())?)?;
     let setting = stage.spec().setting();
     let process = |call: Call| stage.run(&call);
@@ -80,7 +83,7 @@ pub fn serve(briefing: &OsStr) -> Result<()> {
         Universe::Container(container) => container::run(&stage, container, call),
         Universe::Vm(vm) => vm::run(&stage, vm, call),
         Universe::Java(java) => java::run(&stage, java, call, &process),
-        Universe::Parallel(parallel) => parallel::run(&stage, parallel, call, &process),
+        Universe::Parallel(parallel) => parallel::run(&stage, parallel, call),
     };
     let ran = stage
         .first_call()

@@ -4,7 +4,8 @@
 //! the host has cores. From then on, what it needs is reserved, and later jobs get only the rest,
 //! unless time limits show that they end before it can start. A job that waits for a GPU or a named
 //! resource reserves only that. In a shared spool, the next job of each member who has fewer cores
-//! in use is reserved from the start.
+//! in use is reserved from the start. No reservation holds back a further node of a parallel job:
+//! the job that it is for may be waiting for the cores that the first nodes hold.
 
 #[cfg(test)]
 mod tests;
@@ -58,6 +59,7 @@ pub struct Running {
 /// The first thing that a job which does not start has to wait for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lack {
+    /// A place within its array's limit, or the turn to gather nodes.
     ArraySlot,
     Named,
     Gpus,
@@ -173,7 +175,7 @@ impl<'a> Round<'a> {
     pub fn is_open(&self) -> bool {
         let cores = u64::from(self.limits.cores);
         let has_gap = || self.reserved().any(|blocked| blocked.fits_in.is_some_and(|wait| !wait.is_zero()));
-        self.taken.cores < cores || self.in_use.cores < cores && has_gap()
+        self.taken.cores < cores || self.in_use.cores < cores && (has_gap() || self.rations.gatherer.is_some())
     }
 
     /// Whether this worker may have a job to start later.
@@ -188,7 +190,7 @@ impl<'a> Round<'a> {
     pub fn lack(&self, want: &Want, limits: &Capacity) -> Lack {
         let keeps_a_name = |blocked: &Blocked| blocked.want.shares_a_name_with(want);
         let keeps_gpus = |blocked: &Blocked| blocked.want.wants_gpus() && blocked.lack != Lack::Named;
-        if self.rations.is_array_full(&want.terms) {
+        if self.rations.is_out_of_turn(&want.terms) {
             Lack::ArraySlot
         } else if self.rations.lacks(&want.terms, limits).is_some() || self.reserved().any(keeps_a_name) {
             Lack::Named
@@ -205,6 +207,7 @@ impl<'a> Round<'a> {
     pub fn grant(&self, want: &Want) -> Option<GpuSet> {
         let is_allowed = match self.lack(want, self.limits) {
             Lack::ArraySlot | Lack::Named => false,
+            _ if want.terms.companion_of.is_some() => self.in_use.has_room(&want.needs, self.limits),
             Lack::Room if self.taken.has_room(&want.needs, self.limits) => true,
             Lack::Room | Lack::Gpus => self.in_use.has_room(&want.needs, self.limits) && self.delays_nothing(want),
         };

@@ -1,0 +1,117 @@
+//! A node other than node 0. It stays for as long as node 0's claim stands, and no longer.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::mailbox::{END, EXIT, LEFT, Mailbox, READY, START, STREAMS};
+use super::remote::Errands;
+use super::{Call, Exit, Pace, Stage, claim_of, end_processes, for_node};
+use crate::job::{Companion, Outcome, Parallel};
+use crate::os::find_program;
+use crate::run::outputs::sync_file;
+use crate::spool::Claim;
+
+struct Node<'a> {
+    stage: &'a Stage,
+    leader: Claim,
+    all: Mailbox,
+    own: Mailbox,
+}
+
+pub fn run(stage: &Stage, parallel: &Parallel, companion: &Companion, call: Call) -> Result<Exit> {
+    let over = Exit::default().with(Outcome::Done);
+    let (leader, dir) = loop {
+        let Some(leader) = claim_of(&stage.spool, companion.token)? else { return Ok(over) };
+        match File::open(stage.spool.claim_dir(&leader)) {
+            Err(_) if !stage.spool.holds(&leader)? => {}
+            opened => break (leader, opened.context("cannot open its parallel job's directory")?),
+        }
+    };
+    // This name holds when the directory moves, also for the node's other processes.
+    let job_dir = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), dir.as_raw_fd()));
+    let all = Mailbox::of_attempt(&job_dir, companion.token);
+    let mut node = Node { stage, leader, own: all.of_node(companion.node), all };
+
+    let mut call = for_node(call, parallel, companion.node, &node.all);
+    call.set("BTRUN_JOB_ID", companion.of.to_string());
+    call.set("BTRUN_ATTEMPT", companion.attempt.to_string());
+    for (path, name) in call.streams.iter_mut().zip(STREAMS) {
+        path.get_or_insert_with(|| node.own.path(name));
+    }
+    node.serve(parallel, &call)?;
+    // Without a word, so that node 0 takes the node for lost. The supervisor ends its processes.
+    if !node.is_interrupted() {
+        end_processes()?;
+        call.streams.iter().flatten().filter(|path| path.is_file()).try_for_each(|path| sync_file(path))?;
+        node.own.send(LEFT, &())?;
+    }
+    Ok(over)
+}
+
+impl Node<'_> {
+    fn is_interrupted(&self) -> bool {
+        self.stage.is_terminated() || self.stage.is_evicted()
+    }
+
+    /// A spool that is out of reach ends nothing: fencing sees to that case.
+    fn is_wanted(&mut self) -> bool {
+        let spool = &self.stage.spool;
+        if !spool.holds(&self.leader).unwrap_or(true) {
+            match claim_of(spool, self.leader.token) {
+                Ok(Some(renewed)) => self.leader = renewed,
+                Ok(None) => return false,
+                Err(_) => {}
+            }
+        }
+        !self.all.has(END) && !self.is_interrupted()
+    }
+
+    fn serve(&mut self, parallel: &Parallel, call: &Call) -> Result<()> {
+        let readiness = check(parallel, call).map_err(|error| format!("{error:#}"));
+        self.own.send(READY, &readiness)?;
+        let pace = Pace::new();
+        while !self.all.has(START) {
+            if !self.is_wanted() {
+                return Ok(());
+            }
+            pace.rest(self.stage);
+        }
+        let mut command = None;
+        match parallel.on_every_node.then(|| self.stage.spawn(call)).transpose() {
+            Ok(child) => command = child,
+            Err(error) => self.own.send(EXIT, &Err::<i32, _>(format!("{error:#}")))?,
+        }
+        let (mut errands, mut pace) = (Errands::new(self.own.clone(), call), Pace::new());
+        while self.is_wanted() {
+            if errands.tend(self.stage) {
+                pace = Pace::new();
+            }
+            if let Some(status) = command.as_mut().map(|child| child.try_wait()).transpose()?.flatten()
+                && !self.is_interrupted()
+                && self.own.send(EXIT, &Ok::<_, String>(status.into_raw())).is_ok()
+            {
+                command = None;
+            }
+            pace.rest(self.stage);
+        }
+        Ok(())
+    }
+}
+
+/// What can be known to fail before any node starts.
+fn check(parallel: &Parallel, call: &Call) -> Result<()> {
+    ensure!(
+        call.dir.is_dir(),
+        "the folder {} does not exist there, and all nodes have to share it",
+        call.dir.display()
+    );
+    if let Some(name) = call.words.first().filter(|_| parallel.on_every_node) {
+        let is_found = [call.variable("PATH"), None].iter().any(|path| find_program(name, *path, &call.dir).is_some());
+        ensure!(is_found, "{}: command not found, or not executable", name.display());
+    }
+    Ok(())
+}

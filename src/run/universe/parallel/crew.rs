@@ -1,0 +1,168 @@
+//! Node 0's companions: submitting them, seeing that they are still there, and letting them go.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::mailbox::{END, LEFT, Mailbox};
+use super::{Call, END_GRACE, Pace, Stage, numbered, replace, running_claims};
+use crate::job::{
+    Companion, Element, JobId, Launch, NewJob, Parallel, Setting, Spec, Start, Streams, TextPath, Universe, script,
+};
+use crate::spool::{Admission, Batch, Cancellation, Claim, Entry};
+
+pub struct Member {
+    pub node: u32,
+    id: JobId,
+    /// Once a worker has taken it.
+    pub claim: Option<Claim>,
+    is_gone: bool,
+}
+
+impl std::fmt::Display for Member {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "node {}", self.node)?;
+        self.claim.iter().try_for_each(|claim| write!(f, " on {}", claim.owner.host.name()))
+    }
+}
+
+pub struct Crew<'a> {
+    stage: &'a Stage,
+    mailbox: &'a Mailbox,
+    pub members: Vec<Member>,
+}
+
+/// Whether each node has a file of its own for this stream.
+pub fn is_per_node(path: &Path) -> bool {
+    numbered(path.as_os_str(), 0) != path.as_os_str()
+}
+
+impl<'a> Crew<'a> {
+    pub fn new(stage: &'a Stage, mailbox: &'a Mailbox) -> Self {
+        Self { stage, mailbox, members: Vec::new() }
+    }
+
+    pub fn submit(&mut self, parallel: &Parallel, call: &Call) -> Result<()> {
+        let mut batch = self.stage.spool.batch(&Launch { on_finish: None, ..self.stage.job.launch.clone() });
+        for nodes in (1..parallel.nodes).collect::<Vec<_>>().chunks(Batch::CHUNK) {
+            let jobs: Vec<NewJob> = nodes.iter().map(|node| self.companion(parallel, call, *node)).collect();
+            let (admissions, result) = batch.submit(&jobs, &|_| true);
+            for (node, admission) in nodes.iter().zip(admissions) {
+                if let Admission::Accepted(id) | Admission::Unconfirmed(id) = admission {
+                    self.members.push(Member { node: *node, id, claim: None, is_gone: false });
+                }
+            }
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Named resources, the time limit and the hook stay with node 0, which stands for the job.
+    fn companion(&self, parallel: &Parallel, call: &Call, node: u32) -> NewJob {
+        let (Stage { job, attempt, .. }, own) = (self.stage, self.stage.spec());
+        let setting = Setting {
+            universe: Universe::Parallel(parallel.clone()),
+            stdin: call.stdin.clone().map(TextPath::from),
+            requirements: own.setting().requirements.clone(),
+            companion: Some(Companion { of: job.stored.id, attempt: attempt.number, token: attempt.token, node }),
+            ..Setting::default()
+        };
+        let [stdout, stderr] = call.streams.each_ref().map(|path| {
+            let path = path.as_ref().filter(|path| is_per_node(path))?;
+            Some(TextPath::from(std::path::PathBuf::from(replace(path.as_os_str(), "%", "%%"))))
+        });
+        let spec = Spec {
+            needs: own.needs,
+            start: own.start,
+            requeue: false,
+            priority: Companion::PRIORITY,
+            element: own.element.map(|element| Element { limit: None, ..element }),
+            host: own.host.clone(),
+            streams: Streams { stdout, stderr, shared: own.streams.shared },
+            setting: Some(setting.into()),
+            ..Spec::new(format!("{}.node{node}", own.name), own.user.clone(), call.dir.clone().into())
+        };
+        let script = if own.start == Start::Words { script::from_words(&call.words) } else { job.script.clone() };
+        NewJob { spec, script }
+    }
+
+    /// Notes which members have been claimed, and which have gone. Returns all claims that run jobs.
+    pub fn look(&mut self) -> Result<Vec<Claim>> {
+        let spool = &self.stage.spool;
+        let claims = running_claims(spool, |claims| {
+            let ids: HashSet<JobId> = claims.iter().map(|claim| claim.ticket.id).collect();
+            self.members.iter().all(|member| member.claim.is_none() || member.is_gone || ids.contains(&member.id))
+        })?;
+        let by_id: HashMap<JobId, &Claim> = claims.iter().map(|claim| (claim.ticket.id, claim)).collect();
+        for member in &mut self.members {
+            match by_id.get(&member.id) {
+                Some(claim) => member.claim = Some((*claim).clone()),
+                None => member.is_gone |= member.claim.is_some(),
+            }
+        }
+        Ok(claims)
+    }
+
+    /// Also finds the members that came and went between two looks.
+    pub fn look_in_queue(&mut self) -> Result<HashMap<JobId, Entry>> {
+        let is_unseen = |member: &Member| member.claim.is_none() && !member.is_gone;
+        let ids: Vec<JobId> = self.members.iter().filter(|member| is_unseen(member)).map(|member| member.id).collect();
+        let found = self.stage.spool.locate(&ids)?;
+        for member in self.members.iter_mut().filter(|member| is_unseen(member)) {
+            member.is_gone = found.get(&member.id).is_none_or(Entry::is_finished);
+        }
+        Ok(found)
+    }
+
+    /// Whether a node of an earlier attempt of the job is among these claims.
+    pub fn has_stragglers(&self, claims: &[Claim]) -> Result<bool> {
+        let own: HashSet<JobId> = self.members.iter().map(|member| member.id).collect();
+        let is_other = |claim: &&Claim| claim.ticket.priority == Companion::PRIORITY && !own.contains(&claim.ticket.id);
+        for claim in claims.iter().filter(|_| self.stage.attempt.number > 1).filter(is_other) {
+            match self.stage.spool.terms(&Entry::Claimed(claim.clone()))? {
+                Some(Ok(terms)) if terms.companion_of != Some(self.stage.job.stored.id) => {}
+                Some(Err(_)) => {}
+                // One that has moved may only have been renewed.
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// A member that went without taking its leave.
+    pub fn lost(&self) -> Option<&Member> {
+        self.members.iter().find(|member| member.is_gone && !self.mailbox.of_node(member.node).has(LEFT))
+    }
+
+    /// Ends the attempt on all nodes, and waits until each has left or is known to be lost.
+    pub fn dismiss(&mut self) {
+        let (pace, mut all_left) = (Pace::new(), None);
+        loop {
+            let is_told = self.mailbox.has(END) || self.mailbox.send(END, &()).is_ok();
+            // An error may pass. If it does not, the nodes leave when this attempt's claim is gone.
+            let _ = self.look().and_then(|_| self.cancel_waiting());
+            let mut present = self.members.iter().filter(|member| !member.is_gone).peekable();
+            if present.peek().is_none() {
+                return;
+            }
+            // A node that has left keeps its claim if its supervisor is dead, and no worker is there.
+            if (!is_told || present.all(|member| self.mailbox.of_node(member.node).has(LEFT)))
+                && all_left.get_or_insert_with(Pace::new).0.elapsed() > END_GRACE
+            {
+                return;
+            }
+            pace.rest(self.stage);
+        }
+    }
+
+    fn cancel_waiting(&mut self) -> Result<()> {
+        let found = self.look_in_queue()?;
+        for member in &mut self.members {
+            if let Some(waiting @ Entry::Waiting(_)) = found.get(&member.id) {
+                member.is_gone = self.stage.spool.cancel(waiting, END_GRACE)? == Cancellation::Over;
+            }
+        }
+        Ok(())
+    }
+}
