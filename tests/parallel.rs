@@ -15,8 +15,8 @@ fn two_hosts(lab: &Lab, cores: u32) -> [Background; 2] {
 }
 
 fn host_of(lab: &Lab, host: &str, cores: u32) -> Background {
-    let resource = &host[..1];
-    lab.worker(&format!("BTRUN_HOST={host} btrun-worker -c {cores} -m 1000 -w 0.1 --lease 4s --resource {resource}=1"))
+    let flags = format!("-c {cores} -m 1000 -w 0.1 --lease 4s --resource {}=1", &host[..1]);
+    lab.worker(&format!("BTRUN_HOST={host} TMPDIR={} btrun-worker {flags}", lab.home.display()))
 }
 
 /// The unfinished jobs' directories, those of further nodes included.
@@ -196,12 +196,9 @@ fn eviction_and_cancel_leave_no_rank_or_node() {
 fn a_job_too_wide_is_explained_and_holds_nothing() {
     let lab = Lab::new();
     let [_alpha, beta] = two_hosts(&lab, 2);
-    let objection = "it needs 3 nodes of 1 core, 600 MiB at once, and the known hosts hold only 2";
-    let _ = lab.run("btrun-submit --nodes 4096 -m 600 -- true").exits(1).says("the known hosts hold only");
-    let id = lab.submit("--nodes 3 -m 600", "true");
-    let why = lab.ok(&format!("btrun-q why {id}")).out;
-    // A host is known by its true size, which may be more than its worker offers.
-    assert!(why.contains(objection) || why.contains("those that may run it hold 2"), "{why}");
+    lab.run("btrun-submit --nodes 4096 -m 600 -- true").exits(1).says("the known hosts hold only");
+    let id = lab.submit("--nodes 3 -m 600 --no-fit-check", "true");
+    await_why(&lab, &id, "it needs 3 nodes of 1 core, 600 MiB at once");
     drop(beta);
     let never = lab.submit("--nodes 4096 --no-fit-check", "true");
     await_why(&lab, &never, "cannot start: it needs 4096 nodes of 1 core at once, and the known hosts hold only");
@@ -236,6 +233,23 @@ fn a_job_out_of_patience_lets_others_run_and_tries_again() {
     lab.ok(&format!("btrun-q wait {}", lab.submit("", "true")));
     lab.write("first.go", "");
     lab.ok(&format!("btrun-q wait {id}"));
+}
+
+#[test]
+fn a_mixed_queue_never_overbooks_a_host() {
+    let lab = Lab::new();
+    let on_node = "echo + $CORES >> $BTRUN_HOST; sleep 0.05; echo - $CORES >> $BTRUN_HOST";
+    lab.write("node.sh", on_node);
+    let script = "for node in $(cut -d' ' -f1 $BTRUN_HOSTFILE); do $BTRUN_RSH $node sh node.sh & done; wait";
+    for nodes in [4, 2, 3, 1, 4, 3] {
+        lab.submit(&format!("--nodes {nodes}"), script);
+        lab.submit("-n 2", on_node);
+    }
+    let _hosts = two_hosts(&lab, 2);
+    lab.ok("btrun-q wait");
+    let traces = ["alpha", "beta"].map(|host| lab.read(host));
+    assert_eq!((traces.each_ref().map(|trace| peak(trace)), traces.concat().lines().count()), ([2, 2], 2 * 23));
+    assert_eq!(lab.ok("btrun-q history --ids").lines().len(), 12);
 }
 
 /// Builds `./ranks`, and returns the options for a job that runs it over loopback only.

@@ -188,8 +188,12 @@ impl Spec {
         self.setting.as_deref().unwrap_or(&PLAIN)
     }
 
-    /// A job of the local universe reserves nothing, and stays on `this_host`.
-    pub fn with_setting(self, setting: Setting, this_host: &str) -> Self {
+    /// A job of the local universe reserves nothing, and stays on `this_host`. Several nodes share the
+    /// job's folder, so they never need a transfer.
+    pub fn with_setting(self, mut setting: Setting, this_host: &str) -> Self {
+        if matches!(setting.universe, Universe::Parallel(Parallel { nodes: 2.., .. })) {
+            setting.transfer.take_if(|transfer| transfer.unless_in_domain.is_some());
+        }
         let spec = match setting.universe {
             Universe::Local => Self { needs: Default::default(), host: Some(this_host.into()), ..self },
             _ => self,
