@@ -66,6 +66,11 @@ impl Batch<'_> {
     /// The most jobs that one call of `submit` should get.
     pub const CHUNK: usize = 256;
 
+    /// The id that the next job will get, for a caller that has to write it down beforehand.
+    pub fn next_id(&self) -> JobId {
+        self.first_id.offset(self.numbered)
+    }
+
     /// For the jobs that are submitted from now on.
     pub fn use_launch(&mut self, launch: &Launch) {
         self.launch = launch.encode();
