@@ -99,6 +99,7 @@ fn main(command: impl FnOnce() -> Result<bool>) -> ExitCode {
         [flag, spool] if flag == run::hook::HOOKS_FLAG => run::hook::serve(Path::new(spool)).map(|()| true),
         [flag, briefing] if flag == run::universe::STAGE_FLAG => run::universe::serve(briefing).map(|()| true),
         [flag, spool, settings] if flag == DETACHED_FLAG => detach::serve(Path::new(spool), settings).map(|()| true),
+        [flag, orders] if flag == dag::CONTROLLER_FLAG => dag::serve(orders),
         _ => command(),
     };
     match result {

@@ -1,1 +1,72 @@
-//! DAGMan files.
+//! DAGMan files: what they say, what to do next, and the journal of what was done.
+
+mod cycle;
+mod journal;
+mod parse;
+mod progress;
+mod script;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+pub use journal::{History, Journal, Run};
+pub use progress::{Action, Progress, Standing, Step, Verdict};
+pub use script::Script;
+
+use crate::os::typed_file::{self, MIB};
+
+const MAX_FILE_BYTES: u64 = 16 * MIB;
+
+/// It has a node, and no cycle.
+#[derive(Debug, Default, PartialEq)]
+pub struct Dag {
+    pub nodes: Vec<Node>,
+    /// For a category, how many of its nodes may have jobs in the queue at once.
+    pub max_jobs: HashMap<Rc<str>, usize>,
+    pub warnings: Vec<String>,
+}
+
+/// What `ALL_NODES` can set is shared, not copied.
+#[derive(Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    /// Of its `JOB`.
+    pub line: usize,
+    /// Relative to `dir`.
+    pub submit_file: String,
+    /// Relative to the folder that the DAG was submitted from.
+    pub dir: String,
+    /// Only its scripts run.
+    pub is_noop: bool,
+    pub is_done: bool,
+    pub parents: Vec<usize>,
+    pub children: Vec<usize>,
+    /// The names are in lower case.
+    pub vars: BTreeMap<Rc<str>, Rc<str>>,
+    pub retries: u32,
+    pub unless_exit: Option<i32>,
+    pub pre: Option<Rc<Script>>,
+    pub post: Option<Rc<Script>>,
+    pub priority: Option<i32>,
+    pub category: Option<Rc<str>>,
+}
+
+impl Dag {
+    pub fn read(path: &Path) -> Result<Self> {
+        parse::parse(&path.display().to_string(), &typed_file::read(path, MAX_FILE_BYTES)?)
+    }
+}
+
+impl Node {
+    /// For its submit file.
+    pub fn macros(&self, retry: u32) -> Vec<(String, String)> {
+        let given = [("job".into(), self.name.clone()), ("retry".into(), retry.to_string())];
+        let given = given.into_iter().filter(|(name, _): &(String, _)| !self.vars.contains_key(name.as_str()));
+        given.chain(self.vars.iter().map(|(name, value)| (name.to_string(), value.to_string()))).collect()
+    }
+}

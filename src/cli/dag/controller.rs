@@ -1,0 +1,305 @@
+//! The process that runs a DAG. All that it knows is in the journal, so it may die at any moment.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::Signal;
+
+use super::scripts::Scripts;
+use super::{Orders, jobs};
+use crate::cli::enqueue::pin_if_local;
+use crate::cli::output::{Output, report};
+use crate::cli::waiting::Vigil;
+use crate::dag::{Action, Dag, Journal, Progress, Run, Standing, Step, Verdict};
+use crate::job::{JobId, Launch, Outcome, printable};
+use crate::os::{self, Actor, Bell};
+use crate::run::TIME_LIMIT_GRACE;
+use crate::spool::{Entry, Job, Spool};
+use crate::worker::fit::Offers;
+
+/// A shutdown's TERM may reach a script before this process, and this process before its supervisor.
+const SIGNAL_LAG: Duration = Duration::from_millis(300);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+struct Controller<'a> {
+    orders: &'a Orders,
+    dag: &'a Dag,
+    spool: &'a Spool,
+    journal: &'a mut Journal,
+    progress: Progress<'a>,
+    submitter: Launch,
+    stop: Arc<AtomicBool>,
+    scripts: Scripts,
+    vigil: Vigil<'a>,
+    /// The node of each job that is awaited.
+    owners: HashMap<JobId, usize>,
+    /// For each node with such jobs: how many they are, and the first failure so far.
+    awaited: HashMap<usize, (usize, Verdict)>,
+    has_news: bool,
+}
+
+/// Runs the DAG as the job that `BTRUN_JOB_ID` names, and says whether all nodes are done.
+pub fn serve(orders: &OsStr) -> Result<bool> {
+    let bell = Bell::new()?;
+    let stop = bell.catch(&[Signal::SIGTERM])?;
+    bell.catch(&[Signal::SIGCHLD])?;
+    let orders: Orders = serde_json::from_slice(orders.as_encoded_bytes())?;
+    let spool = Spool::open_existing(&orders.spool, Actor::current()?)?.context("the spool is gone")?;
+    let mut journal = Journal::open(&orders.file)?;
+
+    let result = run(&orders, &spool, &mut journal, &bell, &stop);
+    if !stop.load(SeqCst) {
+        return result;
+    }
+    let grace = match own_job(&spool)?.entry {
+        Entry::Claimed(claim) => spool.cancel_request(&claim)?,
+        _ => None,
+    };
+    if let Some(grace) = grace {
+        jobs::cancel(&spool, journal.history.open_jobs(), grace)?;
+        log("cancelled, along with the jobs of its nodes");
+    } else {
+        log("stopped; the jobs of its nodes go on");
+        std::thread::sleep(SIGNAL_LAG);
+    }
+    result
+}
+
+fn own_job(spool: &Spool) -> Result<Job> {
+    let id = std::env::var("BTRUN_JOB_ID").ok().and_then(|id| id.parse().ok()).context("this is not a job")?;
+    let job = spool.locate(&[id])?.get(&id).map(|entry| spool.job(entry)).transpose()?.flatten();
+    job.with_context(|| format!("job {id} is not in {}", spool.root().display()))
+}
+
+/// A log that cannot be written must not stop the DAG.
+fn log(message: impl Display) {
+    let (mut out, now) = (Output::new(), os::local_time(jiff::Timestamp::now()));
+    let _ = out.line(printable(&format!("{} {message}", now.strftime("%F %T")))).and_then(|()| out.flush());
+}
+
+fn run(orders: &Orders, spool: &Spool, journal: &mut Journal, bell: &Bell, stop: &Arc<AtomicBool>) -> Result<bool> {
+    let (dag, me) = (Dag::read(&orders.file)?, own_job(spool)?);
+    let endings = spool.records(&me)?.into_iter().filter_map(|record| Some(record.ending?.outcome));
+    let endings: Vec<Outcome> = endings.filter(|outcome| *outcome != Outcome::Vacated).collect();
+    let run = Run { job: me.entry.id(), turn: endings.len(), spool: spool.root().canonicalize()?.into() };
+
+    let (history, leftovers) = (&journal.history, journal.history.open_jobs());
+    if let Some(last) = history.last_run.as_ref().filter(|last| last.spool != run.spool && !leftovers.is_empty())
+        && let Some(other) = Spool::open_existing(&last.spool, spool.me().clone())?
+        && !(orders.force && other.locate(&leftovers)?.values().all(Entry::is_finished))
+    {
+        bail!("this DAG has jobs in the spool {}: submit it there", last.spool.display());
+    }
+    // Once for each job, and again each time that `--every` repeats it after a success.
+    let repeats = endings.last() == Some(&Outcome::Done) && history.last_run.as_ref() != Some(&run);
+    let starts_over = orders.force && (repeats || !history.controllers.contains(&run.job));
+    if starts_over && !leftovers.is_empty() {
+        log("cancelling what is left of the last run");
+        jobs::cancel(spool, leftovers.clone(), TIME_LIMIT_GRACE)?;
+        while !spool.locate(&leftovers)?.values().all(Entry::is_finished) {
+            if stop.load(SeqCst) {
+                return Ok(false);
+            }
+            bell.wait(Some(SIGNAL_LAG), &[]);
+        }
+    }
+    journal.begin(run, starts_over)?;
+
+    let Launch { umask, inherited, stated, .. } = spool.launch_of(&me)?;
+    let controller = Controller {
+        orders,
+        dag: &dag,
+        spool,
+        progress: Progress::new(&dag, &journal.history.nodes),
+        journal,
+        submitter: Launch { umask, inherited: [inherited, stated].concat(), ..Launch::default() },
+        stop: stop.clone(),
+        scripts: Scripts::default(),
+        vigil: Vigil::new(spool, []),
+        owners: HashMap::new(),
+        awaited: HashMap::new(),
+        has_news: true,
+    };
+    controller.run(bell)
+}
+
+impl Controller<'_> {
+    fn run(mut self, bell: &Bell) -> Result<bool> {
+        log(format_args!("{} of {} nodes are done", self.count_done(), self.dag.nodes.len()));
+        (0..self.dag.nodes.len()).for_each(|index| self.await_jobs(index));
+        let mut last_news = Instant::now();
+        while !self.stop.load(SeqCst) {
+            self.collect()?;
+            // A finished node is on disk before anything that depends on it starts.
+            self.journal.sync()?;
+            if self.progress.is_over() {
+                return self.conclude();
+            }
+            if !std::mem::take(&mut self.has_news) {
+                bell.wait(Some((last_news.elapsed() / 25).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)), &[]);
+                continue;
+            }
+            for (index, action) in self.progress.due() {
+                match action {
+                    _ if self.stop.load(SeqCst) => break,
+                    Action::Submit => self.submit(index)?,
+                    _ if self.scripts.can_start(index) => self.start_script(index, action)?,
+                    _ => {}
+                }
+            }
+            last_news = Instant::now();
+        }
+        self.journal.sync().map(|()| false)
+    }
+
+    fn standing(&self, index: usize) -> &Standing {
+        &self.progress.standings()[index]
+    }
+
+    fn set(&mut self, index: usize, standing: Standing) -> Result<()> {
+        self.journal.note(&self.dag.nodes[index].name, &standing)?;
+        self.progress.set(index, standing);
+        self.has_news = true;
+        Ok(())
+    }
+
+    fn end(&mut self, index: usize, action: Action, verdict: Verdict) -> Result<()> {
+        let node = &self.dag.nodes[index];
+        if verdict.code != 0 {
+            log(format_args!("node {}: {}", node.name, verdict.why));
+        }
+        self.set(index, self.standing(index).after(node, action, verdict))?;
+        match self.standing(index) {
+            Standing { step: Step::Done, .. } => log(format_args!("node {} is done", node.name)),
+            Standing { step: Step::Failed(_), .. } => log(format_args!("node {} has failed", node.name)),
+            Standing { step: Step::Waiting, retry: retry @ 1.., .. } => {
+                log(format_args!("node {}: retry {retry} of {}", node.name, node.retries))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        let scripts = self.scripts.ended()?;
+        if scripts.iter().any(|(.., verdict)| [-15, 128 + 15].contains(&verdict.code)) {
+            std::thread::sleep(SIGNAL_LAG);
+        }
+        // Even exit code 0 means nothing from a script that was told to stop, so it will run again.
+        if self.stop.load(SeqCst) {
+            return Ok(());
+        }
+        scripts.into_iter().try_for_each(|(index, action, verdict)| self.end(index, action, verdict))?;
+
+        for (id, entry) in self.vigil.poll()? {
+            let Some(index) = self.owners.remove(&id) else { continue };
+            let Some((left, mut verdict)) = self.awaited.remove(&index) else { continue };
+            if verdict.code == 0 {
+                verdict = jobs::verdict(self.spool, id, entry.as_ref())?;
+            }
+            match left {
+                1 => self.end(index, Action::Submit, verdict)?,
+                _ => drop(self.awaited.insert(index, (left - 1, verdict))),
+            }
+        }
+        Ok(())
+    }
+
+    fn await_jobs(&mut self, index: usize) {
+        if let Step::Submitted(ids) = &self.progress.standings()[index].step {
+            self.vigil.tracker.add(ids.iter().copied());
+            self.owners.extend(ids.iter().map(|id| (*id, index)));
+            self.awaited.insert(index, (ids.len(), Verdict::default()));
+        }
+    }
+
+    fn start_script(&mut self, index: usize, action: Action) -> Result<()> {
+        let node = &self.dag.nodes[index];
+        let Some(script) = (if action == Action::Pre { &node.pre } else { &node.post }) else {
+            // The script was taken out of the file since its job ended.
+            let code = if let Step::Post { code, .. } = self.standing(index).step { code } else { 0 };
+            return self.end(index, action, Verdict::new(code, format!("its job ended with {code}")));
+        };
+        let args = script.args(node, self.standing(index));
+        match self.scripts.start(index, action, script, &args, &self.orders.dir_of(node)) {
+            Err(error) => self.end(index, action, Verdict::new(Verdict::NOT_STARTED, format!("{error:#}"))),
+            started => started,
+        }
+    }
+
+    /// The jobs' ids are on disk before the jobs are, so after a crash the spool tells which are missing.
+    fn submit(&mut self, index: usize) -> Result<()> {
+        let (node, standing) = (&self.dag.nodes[index], self.standing(index).clone());
+        let missing = jobs::never_submitted(self.spool, standing.step.jobs())?;
+        let mut ids: Vec<_> = standing.step.jobs().iter().map(|id| (!missing.contains(id)).then_some(*id)).collect();
+        let has_some = ids.iter().any(Option::is_some);
+        if !has_some || !missing.is_empty() {
+            let description = match jobs::describe(self.orders, node, standing.retry, &self.submitter) {
+                Err(error) if !has_some => {
+                    return self.end(index, Action::Submit, Verdict::new(Verdict::NOT_STARTED, format!("{error:#}")));
+                }
+                described => described.with_context(|| format!("node {} is half submitted", node.name))?,
+            };
+            if description.jobs.is_empty() && !has_some {
+                return self.end(index, Action::Submit, Verdict::default());
+            }
+            ensure!(
+                !has_some || description.jobs.len() == ids.len(),
+                "node {} is half submitted, and no longer has {} jobs: restore {}, or start over with --force",
+                node.name,
+                ids.len(),
+                node.submit_file
+            );
+            ids.resize(description.jobs.len(), None);
+            let mut batch = self.spool.batch(&self.submitter);
+            let mut wanted = Vec::new();
+            for (described, id) in description.jobs.into_iter().zip(&mut ids).filter(|(_, id)| id.is_none()) {
+                *id = Some(batch.next_id().offset(wanted.len()));
+                wanted.push(described);
+            }
+            self.set(index, standing.at(Step::Submitting(ids.iter().flatten().copied().collect())))?;
+            self.journal.sync()?;
+
+            let offers = Offers::of_hosts(self.spool).unwrap_or_default();
+            if let Some(objection) = wanted.iter().find_map(|described| offers.objection_to(&described.job.spec)) {
+                log(format_args!("warning: node {} has to wait for another worker: {objection}", node.name));
+            }
+            wanted.iter_mut().for_each(|described| pin_if_local(self.spool, &mut described.job.spec));
+            jobs::submit(&mut batch, &wanted).with_context(|| format!("cannot submit node {}", node.name))?;
+        }
+        let ids: Vec<JobId> = ids.into_iter().flatten().collect();
+        let names: Vec<String> = ids.iter().map(JobId::to_string).collect();
+        log(format_args!("node {}: submitted as {}", node.name, names.join(" ")));
+        self.set(index, standing.at(Step::Submitted(ids)))?;
+        self.await_jobs(index);
+        Ok(())
+    }
+
+    fn count_done(&self) -> usize {
+        self.progress.standings().iter().filter(|standing| standing.step == Step::Done).count()
+    }
+
+    fn conclude(&self) -> Result<bool> {
+        let (done, all) = (self.count_done(), self.dag.nodes.len());
+        let mut failed = Vec::new();
+        for (node, standing) in self.dag.nodes.iter().zip(self.progress.standings()) {
+            if let Step::Failed(why) = &standing.step {
+                report(format_args!("node {} failed: {why}", node.name));
+                failed.push(node.name.as_str());
+            }
+        }
+        ensure!(
+            done == all,
+            "failed nodes: {}; {done} of {all} are done, and submitting the DAG again skips those",
+            failed.join(", ")
+        );
+        log(format_args!("all {all} nodes are done"));
+        Ok(true)
+    }
+}

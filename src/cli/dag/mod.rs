@@ -1,0 +1,54 @@
+//! `btrun-submit FILE.dag`: a job of the local universe that runs the DAG.
+
+mod check;
+mod controller;
+mod jobs;
+mod scripts;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+pub use controller::serve;
+use serde::{Deserialize, Serialize};
+
+use super::output::usage;
+use super::place::SpoolArg;
+use crate::dag::{Dag, Node};
+use crate::job::TextPath;
+
+/// As a program's first argument, it makes the process a DAG's controller.
+pub const CONTROLLER_FLAG: &str = "--internal-dag";
+
+/// What the submit tells the controller. The paths are absolute.
+#[derive(Serialize, Deserialize)]
+struct Orders {
+    file: TextPath,
+    /// What paths in the DAG are relative to.
+    submit_dir: TextPath,
+    spool: TextPath,
+    force: bool,
+}
+
+impl Orders {
+    fn dir_of(&self, node: &Node) -> PathBuf {
+        self.submit_dir.join(&node.dir).components().collect()
+    }
+}
+
+/// Checks the DAG, and returns the command of its controller. `rest` are the words after the file's name.
+pub fn controller(path: &Path, rest: &[OsString], place: &SpoolArg) -> Result<Vec<OsString>> {
+    if let Some(word) = rest.iter().find(|word| *word != "--force" && *word != "-f") {
+        return Err(usage(format!("only --force can follow a DAG: put {} before {}", word.display(), path.display())));
+    }
+    let dag = Dag::read(path)?;
+    let orders = Orders {
+        // So that every name of the file leads to one journal.
+        file: path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?.into(),
+        submit_dir: std::env::current_dir().context("cannot use this folder")?.into(),
+        spool: std::path::absolute(place.path()?)?.into(),
+        force: !rest.is_empty(),
+    };
+    check::check(&dag, path, &orders, place)?;
+    Ok(vec!["/proc/self/exe".into(), CONTROLLER_FLAG.into(), serde_json::to_string(&orders)?.into()])
+}

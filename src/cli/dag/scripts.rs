@@ -1,0 +1,59 @@
+//! Running PRE and POST scripts, as children of the controller. Their output joins its log.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::dag::{Action, Script, Verdict};
+use crate::job::signal_name;
+use crate::os::find_program;
+
+const MAX_AT_ONCE: usize = 20;
+
+/// In the node's folder, else on `PATH`.
+pub fn find(script: &Script, dir: &Path) -> Result<PathBuf> {
+    let (own, path) = (dir.join(&script.program), std::env::var_os("PATH"));
+    let name = if own.is_file() { own.as_os_str() } else { script.program.as_ref() };
+    let cause = if own.exists() { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+    let found = find_program(name, path.as_deref(), dir).ok_or(io::Error::from(cause));
+    found.with_context(|| format!("the script {} is missing or not executable", script.program))
+}
+
+#[derive(Default)]
+pub struct Scripts(BTreeMap<usize, (Action, Child)>);
+
+impl Scripts {
+    pub fn can_start(&self, node: usize) -> bool {
+        self.0.len() < MAX_AT_ONCE && !self.0.contains_key(&node)
+    }
+
+    pub fn start(&mut self, node: usize, action: Action, script: &Script, args: &[String], dir: &Path) -> Result<()> {
+        let mut command = Command::new(find(script, dir)?);
+        command.args(args).current_dir(dir).env("PWD", dir).stdin(Stdio::null());
+        let child = command.spawn().with_context(|| format!("cannot start {} in {}", script.program, dir.display()))?;
+        self.0.insert(node, (action, child));
+        Ok(())
+    }
+
+    /// Those that have ended since the last call.
+    pub fn ended(&mut self) -> Result<Vec<(usize, Action, Verdict)>> {
+        let mut ended = Vec::new();
+        for (node, (action, child)) in &mut self.0 {
+            ended.extend(child.try_wait()?.map(|status| (*node, *action, verdict(*action, status))));
+        }
+        ended.iter().for_each(|(node, ..)| drop(self.0.remove(node)));
+        Ok(ended)
+    }
+}
+
+fn verdict(action: Action, status: ExitStatus) -> Verdict {
+    let (kind, signal) = (if action == Action::Pre { "PRE" } else { "POST" }, status.signal().unwrap_or_default());
+    match status.code() {
+        Some(code) => Verdict::new(code, format!("its {kind} script exited with {code}")),
+        None => Verdict::new(-signal, format!("its {kind} script was killed by {}", signal_name(signal))),
+    }
+}

@@ -1,0 +1,139 @@
+//! `FILE.dag.journal`: lines of JSON that only grow. For each node, the last intact line counts.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::Standing;
+use crate::job::{JobId, TextPath};
+
+/// One go at the DAG. It lasts through crashes and evictions, until its job ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub job: JobId,
+    /// How often that job had ended before.
+    pub turn: usize,
+    pub spool: TextPath,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Began { run: Run, starts_over: bool },
+    Node(String, Standing),
+}
+
+/// What a journal comes to.
+#[derive(Debug, Default)]
+pub struct History {
+    pub last_run: Option<Run>,
+    pub controllers: HashSet<JobId>,
+    pub nodes: HashMap<String, Standing>,
+}
+
+impl History {
+    /// For a look without the lock.
+    pub fn of(dag_file: &Path) -> Result<Self> {
+        let path = path_for(dag_file);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            opened => opened.and_then(|file| Self::read(&file)).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    fn read(file: &File) -> io::Result<Self> {
+        let mut history = Self::default();
+        for bytes in BufReader::new(file).split(b'\n') {
+            // A line that a crash has torn was never acted on.
+            if let Ok(line) = serde_json::from_slice(&bytes?) {
+                history.take(line);
+            }
+        }
+        Ok(history)
+    }
+
+    fn take(&mut self, line: Line) {
+        match line {
+            Line::Node(name, standing) => drop(self.nodes.insert(name, standing)),
+            Line::Began { run, starts_over } => {
+                if starts_over {
+                    self.nodes.clear();
+                } else if self.last_run.as_ref().is_none_or(|last| (last.job, last.turn) != (run.job, run.turn)) {
+                    self.nodes.values_mut().for_each(|standing| *standing = standing.in_new_run());
+                }
+                self.controllers.insert(run.job);
+                self.last_run = Some(run);
+            }
+        }
+    }
+
+    /// The jobs whose end the journal does not know.
+    pub fn open_jobs(&self) -> Vec<JobId> {
+        self.nodes.values().flat_map(|standing| standing.step.jobs()).copied().collect()
+    }
+}
+
+fn path_for(dag_file: &Path) -> PathBuf {
+    dag_file.with_added_extension("journal")
+}
+
+/// Whoever has it runs the DAG. The kernel frees its lock when that process dies.
+pub struct Journal {
+    file: File,
+    path: PathBuf,
+    is_synced: bool,
+    pub history: History,
+}
+
+impl Journal {
+    pub fn open(dag_file: &Path) -> Result<Self> {
+        let path = path_for(dag_file);
+        let failed = |action: &str| format!("cannot {action} {}", path.display());
+        let file = File::options().read(true).append(true).create(true).open(&path).with_context(|| failed("write"))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another job is running {} now", dag_file.display()),
+            locked => locked.with_context(|| failed("lock"))?,
+        }
+        let history = History::read(&file).with_context(|| failed("read"))?;
+        // Without this, a power cut could keep the jobs and lose the whole journal.
+        let folder = path.parent().unwrap_or(Path::new("."));
+        File::open(folder).and_then(|folder| folder.sync_all()).with_context(|| failed("sync the folder of"))?;
+        let mut journal = Self { file, path, is_synced: false, history };
+        // It ends a torn line.
+        journal.write(b"\n")?;
+        Ok(journal)
+    }
+
+    pub fn begin(&mut self, run: Run, starts_over: bool) -> Result<()> {
+        self.append(Line::Began { run, starts_over })?;
+        self.sync()
+    }
+
+    /// Call `sync` before acting on it.
+    pub fn note(&mut self, node: &str, standing: &Standing) -> Result<()> {
+        self.append(Line::Node(node.into(), standing.clone()))
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        if !self.is_synced {
+            self.file.sync_data().with_context(|| format!("cannot sync {}", self.path.display()))?;
+            self.is_synced = true;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, line: Line) -> Result<()> {
+        self.write((serde_json::to_string(&line)? + "\n").as_bytes())?;
+        self.history.take(line);
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.is_synced = false;
+        self.file.write_all(bytes).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
