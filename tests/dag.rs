@@ -183,6 +183,7 @@ fn a_category_runs_its_nodes_one_by_one_in_order_of_priority() {
 fn mistakes_are_refused_at_submit() {
     let lab = lab_with("");
     lab.write("bad.sub", description("\"'open\"", 1));
+    lab.write("gone.sub", "executable = gone\nqueue\n");
     lab.write("grid.sub", format!("universe = grid\ngrid_resource = batch slurm\n{}", description("x", 1)));
     for (dag, text) in [
         (format!("{DIAMOND}PARENT D CHILD A"), "x.dag has a cycle: A -> B -> D -> A"),
@@ -190,6 +191,7 @@ fn mistakes_are_refused_at_submit() {
         (format!("{DIAMOND}JOB E none.sub"), "x.dag:7: node E: cannot read"),
         (format!("{DIAMOND}JOB E bad.sub\nPARENT D CHILD E"), "bad.sub:2"),
         (format!("{DIAMOND}JOB E grid.sub\nPARENT D CHILD E"), "the grid universe is not supported"),
+        (format!("{DIAMOND}JOB E gone.sub"), "cannot use the executable"),
         (format!("{DIAMOND}SCRIPT PRE A ./none"), "the script ./none is missing"),
     ] {
         lab.write("x.dag", dag);
@@ -201,9 +203,10 @@ fn mistakes_are_refused_at_submit() {
 
 #[test]
 fn an_earlier_node_may_make_the_files_of_a_later_one() {
-    let lab = lab_with("JOB A a.sub\nJOB B b.sub\nJOB C c.sub\nPARENT A CHILD B C\n");
-    lab.write("a.sub", description("\"-c '/bin/cp n.sub b.sub; /bin/cp /bin/true made; echo > input'\"", 1));
-    lab.write("c.sub", "executable = made\ntransfer_input_files = input\nqueue\n");
+    let lab = lab_with("JOB A a.sub\nJOB B b.sub\nJOB C c.sub\nJOB D d.sub\nPARENT A CHILD B C D\n");
+    lab.write("a.sub", description("\"-c '/bin/cp n.sub b.sub; /bin/mkdir made; echo > C.in'\"", 1));
+    lab.write("c.sub", "executable = /bin/true\nqueue matching *.in\n");
+    lab.write("d.sub", "executable = /bin/true\ninitialdir = made\nqueue\n");
     lab.ok("btrun-submit --wait x.dag").says("node B will fail unless");
     assert_eq!(starts(&lab), "B");
 }

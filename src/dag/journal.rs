@@ -41,7 +41,9 @@ impl History {
         let path = path_for(dag_file);
         match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            opened => opened.and_then(|file| Self::read(&file)).with_context(|| format!("cannot read {}", path.display())),
+            opened => {
+                opened.and_then(|file| Self::read(&file)).with_context(|| format!("cannot read {}", path.display()))
+            }
         }
     }
 

@@ -166,7 +166,8 @@ impl Parser {
             node.parents.dedup();
             node.parents.clone().into_iter().for_each(|parent| dag.nodes[parent].children.push(child));
         }
-        dag.warnings = unused.keys().map(|name| format!("{file}: no node is in the category {name} of MAXJOBS")).collect();
+        dag.warnings =
+            unused.keys().map(|name| format!("{file}: no node is in the category {name} of MAXJOBS")).collect();
         dag.warnings.sort();
         match cycle::find(&dag.nodes) {
             Some(cycle) => bail!("{file} has a cycle: {}", cycle.join(" -> ")),

@@ -150,7 +150,8 @@ impl<'a> Progress<'a> {
 
     /// What is due, most urgent first. It includes the scripts that are running.
     pub fn due(&self) -> Vec<(usize, Action)> {
-        let open = || self.open.iter().map(|(_, index)| (*index, &self.dag.nodes[*index], &self.standings[*index].step));
+        let open =
+            || self.open.iter().map(|(_, index)| (*index, &self.dag.nodes[*index], &self.standings[*index].step));
         let mut room = self.dag.max_jobs.clone();
         let mut takes_room = |node: &Node| match node.category.as_ref().and_then(|category| room.get_mut(category)) {
             Some(left) => std::mem::replace(left, left.saturating_sub(1)) > 0,

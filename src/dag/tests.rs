@@ -31,9 +31,11 @@ fn the_way_of_saving_changes_nothing() {
 
 #[test]
 fn variables_are_unescaped_and_the_last_counts() {
-    let dag = read(r#"VARS ALL_NODES a="all" b="all"
+    let dag = read(
+        r#"VARS ALL_NODES a="all" b="all"
         VARS A a="x \"y\" \\ \n=#"
-        JOB A a.sub"#);
+        JOB A a.sub"#,
+    );
     let expected = [("job", "A"), ("retry", "2"), ("a", r#"x "y" \ \n=#"#), ("b", "all")];
     assert_eq!(dag.unwrap().nodes[0].macros(2), expected.map(|(name, value)| (name.into(), value.into())));
 }
@@ -94,7 +96,9 @@ fn a_failure_stops_only_what_comes_after_it() {
 
 #[test]
 fn the_last_part_decides_and_a_retry_repeats_all_parts() {
-    let dag = read("JOB A s\nSCRIPT PRE A p\nSCRIPT POST A q $JOB $RETRY $MAX_RETRIES $RETURN x$JOB\nRETRY A 9 UNLESS-EXIT 7");
+    let dag = read(
+        "JOB A s\nSCRIPT PRE A p\nSCRIPT POST A q $JOB $RETRY $MAX_RETRIES $RETURN x$JOB\nRETRY A 9 UNLESS-EXIT 7",
+    );
     let (dag, known) = (dag.unwrap(), HashMap::new());
     let (mut progress, node) = (Progress::new(&dag, &known), &dag.nodes[0]);
     assert_eq!(end(&dag, &mut progress, 0, Pre, 1), [(0, Pre)]);

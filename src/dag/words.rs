@@ -46,7 +46,8 @@ impl<'a> Words<'a> {
     pub fn number(&mut self, what: &str, range: RangeInclusive<i32>) -> Result<i32> {
         let word = self.word(what)?;
         let number = word.parse().ok().filter(|number| range.contains(number));
-        number.with_context(|| format!("{what} is a whole number from {} to {}, not {word}", range.start(), range.end()))
+        number
+            .with_context(|| format!("{what} is a whole number from {} to {}, not {word}", range.start(), range.end()))
     }
 
     /// Takes the next word if it is this keyword.

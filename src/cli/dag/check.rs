@@ -12,6 +12,7 @@ use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
 use crate::cli::place::SpoolArg;
 use crate::dag::{Dag, History, Progress, Step};
+use crate::job::{NewJob, Universe, script};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -52,7 +53,10 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
             judge(script.as_ref().map_or(Ok(()), |script| scripts::find(script, &dir).map(drop)), comes_later)?;
         }
         let mut warnings = Vec::new();
-        let described = jobs::describe(orders, node, 0, &launch).map(|described| warnings = described.warnings);
+        let described = jobs::describe(orders, node, 0, &launch).and_then(|description| {
+            warnings = description.warnings;
+            description.jobs.iter().try_for_each(|described| require_executable(&described.job))
+        });
         judge(described, has_parents || node.pre.is_some())?;
         warnings.into_iter().for_each(&mut warn);
     }
@@ -65,6 +69,19 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
     Ok(())
 }
 
+/// Unless it belongs to an image or to the worker's host.
+fn require_executable(job: &NewJob) -> Result<()> {
+    let (setting, words) = (job.spec.setting(), script::to_words(&job.script).unwrap_or_default());
+    let is_here = !matches!(setting.universe, Universe::Container(_))
+        && setting.transfer.as_ref().is_none_or(|transfer| transfer.executable);
+    let Some(file) = words.first().map(Path::new).filter(|file| is_here && file.is_absolute()) else { return Ok(()) };
+    file.metadata().map(drop).with_context(|| format!("cannot use the executable {}", file.display()))
+}
+
+/// That includes an `initialdir`, and a `queue` statement whose items are files.
 fn is_about_a_missing_file(error: &anyhow::Error) -> bool {
-    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|e| e.kind() == io::ErrorKind::NotFound)
+    error.chain().any(|cause| {
+        cause.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+            || ["there is no folder", "queues no job"].iter().any(|text| cause.to_string().contains(text))
+    })
 }

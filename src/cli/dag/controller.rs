@@ -1,29 +1,25 @@
-//! The process that runs a DAG. All that it knows is in the journal, so it may die at any moment.
+//! The loop that runs a DAG. All that it knows is in the journal, so it may die at any moment.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::sys::signal::Signal;
+use anyhow::{Context, Result, ensure};
 
 use super::scripts::Scripts;
 use super::{Orders, jobs};
 use crate::cli::enqueue::pin_if_local;
 use crate::cli::output::{Output, report};
 use crate::cli::waiting::Vigil;
-use crate::dag::{Action, Dag, Journal, Progress, Run, Standing, Step, Verdict};
-use crate::job::{JobId, Launch, Outcome, printable};
-use crate::os::{self, Actor, Bell};
-use crate::run::TIME_LIMIT_GRACE;
-use crate::spool::{Entry, Job, Spool};
+use crate::dag::{Action, Dag, Journal, Progress, Standing, Step, Verdict};
+use crate::job::{JobId, Launch, printable};
+use crate::os::{self, Bell};
+use crate::spool::Spool;
 use crate::worker::fit::Offers;
 
 /// A shutdown's TERM may reach a script before this process, and this process before its supervisor.
-const SIGNAL_LAG: Duration = Duration::from_millis(300);
+pub const SIGNAL_LAG: Duration = Duration::from_millis(300);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -34,7 +30,7 @@ struct Controller<'a> {
     journal: &'a mut Journal,
     progress: Progress<'a>,
     submitter: Launch,
-    stop: Arc<AtomicBool>,
+    stop: &'a AtomicBool,
     scripts: Scripts,
     vigil: Vigil<'a>,
     /// The node of each job that is awaited.
@@ -44,82 +40,30 @@ struct Controller<'a> {
     has_news: bool,
 }
 
-/// Runs the DAG as the job that `BTRUN_JOB_ID` names, and says whether all nodes are done.
-pub fn serve(orders: &OsStr) -> Result<bool> {
-    let bell = Bell::new()?;
-    let stop = bell.catch(&[Signal::SIGTERM])?;
-    bell.catch(&[Signal::SIGCHLD])?;
-    let orders: Orders = serde_json::from_slice(orders.as_encoded_bytes())?;
-    let spool = Spool::open_existing(&orders.spool, Actor::current()?)?.context("the spool is gone")?;
-    let mut journal = Journal::open(&orders.file)?;
-
-    let result = run(&orders, &spool, &mut journal, &bell, &stop);
-    if !stop.load(SeqCst) {
-        return result;
-    }
-    let grace = match own_job(&spool)?.entry {
-        Entry::Claimed(claim) => spool.cancel_request(&claim)?,
-        _ => None,
-    };
-    if let Some(grace) = grace {
-        jobs::cancel(&spool, journal.history.open_jobs(), grace)?;
-        log("cancelled, along with the jobs of its nodes");
-    } else {
-        log("stopped; the jobs of its nodes go on");
-        std::thread::sleep(SIGNAL_LAG);
-    }
-    result
-}
-
-fn own_job(spool: &Spool) -> Result<Job> {
-    let id = std::env::var("BTRUN_JOB_ID").ok().and_then(|id| id.parse().ok()).context("this is not a job")?;
-    let job = spool.locate(&[id])?.get(&id).map(|entry| spool.job(entry)).transpose()?.flatten();
-    job.with_context(|| format!("job {id} is not in {}", spool.root().display()))
-}
-
 /// A log that cannot be written must not stop the DAG.
-fn log(message: impl Display) {
+pub fn log(message: impl Display) {
     let (mut out, now) = (Output::new(), os::local_time(jiff::Timestamp::now()));
     let _ = out.line(printable(&format!("{} {message}", now.strftime("%F %T")))).and_then(|()| out.flush());
 }
 
-fn run(orders: &Orders, spool: &Spool, journal: &mut Journal, bell: &Bell, stop: &Arc<AtomicBool>) -> Result<bool> {
-    let (dag, me) = (Dag::read(&orders.file)?, own_job(spool)?);
-    let endings = spool.records(&me)?.into_iter().filter_map(|record| Some(record.ending?.outcome));
-    let endings: Vec<Outcome> = endings.filter(|outcome| *outcome != Outcome::Vacated).collect();
-    let run = Run { job: me.entry.id(), turn: endings.len(), spool: spool.root().canonicalize()?.into() };
-
-    let (history, leftovers) = (&journal.history, journal.history.open_jobs());
-    if let Some(last) = history.last_run.as_ref().filter(|last| last.spool != run.spool && !leftovers.is_empty())
-        && let Some(other) = Spool::open_existing(&last.spool, spool.me().clone())?
-        && !(orders.force && other.locate(&leftovers)?.values().all(Entry::is_finished))
-    {
-        bail!("this DAG has jobs in the spool {}: submit it there", last.spool.display());
-    }
-    // Once for each job, and again each time that `--every` repeats it after a success.
-    let repeats = endings.last() == Some(&Outcome::Done) && history.last_run.as_ref() != Some(&run);
-    let starts_over = orders.force && (repeats || !history.controllers.contains(&run.job));
-    if starts_over && !leftovers.is_empty() {
-        log("cancelling what is left of the last run");
-        jobs::cancel(spool, leftovers.clone(), TIME_LIMIT_GRACE)?;
-        while !spool.locate(&leftovers)?.values().all(Entry::is_finished) {
-            if stop.load(SeqCst) {
-                return Ok(false);
-            }
-            bell.wait(Some(SIGNAL_LAG), &[]);
-        }
-    }
-    journal.begin(run, starts_over)?;
-
-    let Launch { umask, inherited, stated, .. } = spool.launch_of(&me)?;
+/// Says whether all nodes are done. A failed node is an error, so `false` means that it was stopped.
+pub fn run(
+    orders: &Orders,
+    dag: &Dag,
+    spool: &Spool,
+    journal: &mut Journal,
+    submitter: Launch,
+    bell: &Bell,
+    stop: &AtomicBool,
+) -> Result<bool> {
     let controller = Controller {
         orders,
-        dag: &dag,
+        dag,
         spool,
-        progress: Progress::new(&dag, &journal.history.nodes),
+        progress: Progress::new(dag, &journal.history.nodes),
         journal,
-        submitter: Launch { umask, inherited: [inherited, stated].concat(), ..Launch::default() },
-        stop: stop.clone(),
+        submitter,
+        stop,
         scripts: Scripts::default(),
         vigil: Vigil::new(spool, []),
         owners: HashMap::new(),

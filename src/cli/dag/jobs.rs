@@ -19,8 +19,7 @@ pub fn describe(orders: &Orders, node: &Node, retry: u32, submitter: &Launch) ->
         return Ok(Description { jobs: Vec::new(), warnings: Vec::new() });
     }
     let dir = orders.dir_of(node);
-    let mut description = submit_file::read(&dir.join(&node.submit_file), &node.macros(retry), &dir, submitter)?;
-    ensure!(!description.jobs.is_empty(), "{} queues no job", node.submit_file);
+    let mut description = submit_file::read(node.submit_file.as_ref(), &node.macros(retry), &dir, submitter)?;
     for described in &mut description.jobs {
         ensure!(described.grid.is_none(), "{}: the grid universe is not supported in a DAG", node.submit_file);
         let spec = &mut described.job.spec;

@@ -4,13 +4,14 @@ mod check;
 mod controller;
 mod jobs;
 mod scripts;
+mod serve;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use controller::serve;
 use serde::{Deserialize, Serialize};
+pub use serve::serve;
 
 use super::output::usage;
 use super::place::SpoolArg;

@@ -1,0 +1,81 @@
+//! How a DAG's job begins and ends: the lock, starting over, and passing a cancel on.
+
+use std::ffi::OsStr;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+
+use super::controller::{self, SIGNAL_LAG, log};
+use super::{Orders, jobs};
+use crate::dag::{Dag, Journal, Run};
+use crate::job::{Launch, Outcome};
+use crate::os::{Actor, Bell};
+use crate::run::TIME_LIMIT_GRACE;
+use crate::spool::{Entry, Job, Spool};
+
+/// Runs the DAG as the job that `BTRUN_JOB_ID` names, and says whether all nodes are done.
+pub fn serve(orders: &OsStr) -> Result<bool> {
+    let bell = Bell::new()?;
+    let stop = bell.catch(&[Signal::SIGTERM])?;
+    bell.catch(&[Signal::SIGCHLD])?;
+    let orders: Orders = serde_json::from_slice(orders.as_encoded_bytes())?;
+    let spool = Spool::open_existing(&orders.spool, Actor::current()?)?.context("the spool is gone")?;
+    let mut journal = Journal::open(&orders.file)?;
+
+    let result = run(&orders, &spool, &mut journal, &bell, &stop);
+    if !stop.load(SeqCst) {
+        return result;
+    }
+    let grace = match own_job(&spool)?.entry {
+        Entry::Claimed(claim) => spool.cancel_request(&claim)?,
+        _ => None,
+    };
+    if let Some(grace) = grace {
+        jobs::cancel(&spool, journal.history.open_jobs(), grace)?;
+        log("cancelled, along with the jobs of its nodes");
+    } else {
+        log("stopped; the jobs of its nodes go on");
+        std::thread::sleep(SIGNAL_LAG);
+    }
+    result
+}
+
+fn own_job(spool: &Spool) -> Result<Job> {
+    let id = std::env::var("BTRUN_JOB_ID").ok().and_then(|id| id.parse().ok()).context("this is not a job")?;
+    let job = spool.locate(&[id])?.get(&id).map(|entry| spool.job(entry)).transpose()?.flatten();
+    job.with_context(|| format!("job {id} is not in {}", spool.root().display()))
+}
+
+fn run(orders: &Orders, spool: &Spool, journal: &mut Journal, bell: &Bell, stop: &AtomicBool) -> Result<bool> {
+    let (dag, me) = (Dag::read(&orders.file)?, own_job(spool)?);
+    let endings = spool.records(&me)?.into_iter().filter_map(|record| Some(record.ending?.outcome));
+    let endings: Vec<Outcome> = endings.filter(|outcome| *outcome != Outcome::Vacated).collect();
+    let run = Run { job: me.entry.id(), turn: endings.len(), spool: spool.root().canonicalize()?.into() };
+
+    let (history, leftovers) = (&journal.history, journal.history.open_jobs());
+    if let Some(last) = history.last_run.as_ref().filter(|last| last.spool != run.spool && !leftovers.is_empty())
+        && let Some(other) = Spool::open_existing(&last.spool, spool.me().clone())?
+        && !(orders.force && other.locate(&leftovers)?.values().all(Entry::is_finished))
+    {
+        bail!("this DAG has jobs in the spool {}: submit it there", last.spool.display());
+    }
+    // Once for each job, and again each time that `--every` repeats it after a success.
+    let repeats = endings.last() == Some(&Outcome::Done) && history.last_run.as_ref() != Some(&run);
+    let starts_over = orders.force && (repeats || !history.controllers.contains(&run.job));
+    if starts_over && !leftovers.is_empty() {
+        log("cancelling what is left of the last run");
+        jobs::cancel(spool, leftovers.clone(), TIME_LIMIT_GRACE)?;
+        while !spool.locate(&leftovers)?.values().all(Entry::is_finished) {
+            if stop.load(SeqCst) {
+                return Ok(false);
+            }
+            bell.wait(Some(SIGNAL_LAG), &[]);
+        }
+    }
+    journal.begin(run, starts_over)?;
+
+    let Launch { umask, inherited, stated, .. } = spool.launch_of(&me)?;
+    let submitter = Launch { umask, inherited: [inherited, stated].concat(), ..Launch::default() };
+    controller::run(orders, &dag, spool, journal, submitter, bell, stop)
+}
