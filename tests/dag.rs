@@ -143,6 +143,17 @@ fn a_cancel_takes_the_nodes_along_and_an_eviction_or_shutdown_does_not() {
 }
 
 #[test]
+fn a_cancel_reaches_the_nodes_of_a_controller_that_is_not_running() {
+    let lab = lab_with("JOB A n.sub\n");
+    lab.write("n.sub", format!("hold = true\n{}", description("node.sh A 0", 1)));
+    let id = submit(&lab);
+    eventually("the node is submitted", || states(&lab, "A") == ["held"]);
+    lab.kill_everything();
+    lab.ok(&format!("btrun-q cancel {id}"));
+    assert_eq!(states(&lab, "A"), ["cancelled"]);
+}
+
+#[test]
 fn of_two_controllers_only_one_runs() {
     let lab = lab_with("JOB A n.sub\n");
     lab.write("A.gate", "");

@@ -1,5 +1,6 @@
 //! `btrun-submit FILE.dag`: a job of the local universe that runs the DAG.
 
+mod cancel;
 mod check;
 mod controller;
 mod jobs;
@@ -10,6 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub use cancel::{cancel_nodes, may_be_controller};
 use serde::{Deserialize, Serialize};
 pub use serve::serve;
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::select::{Scope, Selection};
 use crate::backend::Courier;
+use crate::cli::dag;
 use crate::cli::output::{Output, despite_closed_pipe, report};
 use crate::cli::target::refresh;
 use crate::cli::waiting::Pace;
@@ -44,7 +45,12 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     let (mut pending, claimed): (Vec<Entry>, Vec<Entry>) =
         selected.into_iter().partition(|entry| !matches!(entry, Entry::Claimed(_)));
     pending.extend(claimed);
+    let dags: Vec<JobId> = pending.iter().filter(|entry| dag::may_be_controller(entry)).map(Entry::id).collect();
+    let all_cancelled = cancel_all(spool, args, pending)?;
+    dag::cancel_nodes(spool, &dags, args.grace).map(|()| all_cancelled)
+}
 
+fn cancel_all(spool: &Spool, args: &Args, mut pending: Vec<Entry>) -> Result<bool> {
     let mut canceller =
         Canceller { spool, grace: args.grace, asked: HashSet::new(), out: Output::new(), all_cancelled: true };
     let (pace, mut deadline, mut courier) = (Pace::new(spool), None, Courier::default());
