@@ -1,54 +1,69 @@
 #!/bin/bash
 # Runs the ignored tests, which need real programs and systems. A missing one is a failure.
 #
-#   tests/real-systems.sh install    install what they need (Debian 12, as root)
-#   tests/real-systems.sh quick      the set that CI runs
-#   tests/real-systems.sh full       all of them
+#   tests/real-systems.sh install [full]   install what a set needs (Debian 12, as root; for full, with micromamba)
+#   tests/real-systems.sh quick            the set that CI runs
+#   tests/real-systems.sh full             all of them
+#   tests/real-systems.sh GROUP...         parts of the full set: programs, schedulers, machines, scale, installs
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-in_both_sets() {
-    cargo test --locked --test chemistry -- --ignored
-    cargo test --locked --test faults -- --ignored --skip a_long_kill_storm
-    cargo test --locked --test limits --test shared --test views -- --ignored
+ignored=(cargo test --locked --test e2e -- --ignored)
+need_schedulers=(schedulers:: grid:: sandbox::)
+in_other_groups=("${need_schedulers[@]}" machines:: wishes:: a_long_kill_storm installs::)
 
-}
+on_this_host() { "${ignored[@]}" --test-threads 2 "$@"; }
 
 # The tests take turns on one rig anyway, and this way their timelines stay apart.
-on_machines() {
-    cargo test --locked --test machines -- --ignored --nocapture --test-threads 1 "$@"
-}
+on_machines() { "${ignored[@]}" --nocapture --test-threads 1 "$@"; }
 
 # One thread for each scheduler. Built first, since there is no network among the rigs.
 on_schedulers() {
-    cargo test --locked --test schedulers --no-run
-    tests/rigs/with-schedulers.sh cargo test --locked --test schedulers -- --ignored --nocapture --test-threads 3 "$@"
+    cargo test --locked --test e2e --no-run
+    tests/rigs/with-schedulers.sh "${ignored[@]}" --nocapture --test-threads 3 "$@"
 }
 
-case ${1:-} in
-install)
+install() {
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
-        xtb mopac nwchem iproute2 e2fsprogs binutils strace openmpi-bin tmux
-    tests/rigs/vmrig.sh install
-    for rig in slurm sge condor sshd; do "tests/rigs/$rig.sh" install; done
-    ;;
-quick)
-    in_both_sets
-    on_schedulers --skip a_thousand_inputs
-    on_machines one_folder_of_inputs a_partitioned_host a_power_cut
-    ;;
-full)
-    in_both_sets
-    on_schedulers --skip a_thousand_inputs
-    on_schedulers a_thousand_inputs
-    on_machines
-    cargo test --locked --test faults a_long_kill_storm -- --ignored --nocapture
-    cargo test --locked --release --test wishes -- --ignored --nocapture --test-threads 1
-    cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
-    ;;
-*)
-    echo "usage: $0 install | quick | full" >&2
-    exit 2
-    ;;
-esac
+        xtb mopac nwchem iproute2 e2fsprogs binutils strace openmpi-bin libopenmpi-dev tmux default-jdk-headless \
+        zsh fish mandoc
+    command -v qemu-img >/dev/null || apt-get install -qq -y --no-install-recommends qemu-utils
+    for rig in vmrig slurm sge condor sshd criu; do "tests/rigs/$rig.sh" install; done
+    [[ ${1:-} == full ]] || export CONTAINERS_TEST_ENGINE=podman
+    tests/rigs/containers.sh install
+}
+
+run() {
+    case $1 in
+    quick)
+        on_this_host chemistry:: faults:: limits:: shared:: views:: shells:: ::quick_ \
+            "${in_other_groups[@]/#/--skip=}"
+        on_schedulers schedulers:: grid::quick_ sandbox::quick_ --skip a_thousand_inputs
+        on_machines one_folder_of_inputs a_partitioned_host a_power_cut --skip vms::
+        ;;
+    full) for group in programs schedulers machines scale installs; do run $group; done ;;
+    programs) on_this_host --nocapture "${in_other_groups[@]/#/--skip=}" ;;
+    schedulers)
+        on_schedulers "${need_schedulers[@]}" --skip a_thousand_inputs
+        on_schedulers a_thousand_inputs
+        ;;
+    machines) on_machines machines:: ;;
+    scale)
+        on_this_host --nocapture a_long_kill_storm
+        cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 wishes::
+        cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
+        ;;
+    installs) "${ignored[@]}" --nocapture --test-threads 1 installs:: ;;
+    *)
+        echo "usage: $0 install [full] | quick | full | GROUP..." >&2
+        exit 2
+        ;;
+    esac
+}
+
+if [[ ${1:-} == install ]]; then
+    install "${2:-}"
+else
+    for group in "${@:-}"; do run "$group"; done
+fi

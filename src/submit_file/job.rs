@@ -57,7 +57,7 @@ pub fn describe(keys: &Macros, place: &str) -> Result<Described> {
             requirements: keys.parsed(&["requirements"], requirements)?,
             kill_signal: keys.parsed(&["kill_sig"], signal)?,
             success_exit_code: keys.number(&["success_exit_code"], 0..=255)?.unwrap_or(0) as i32,
-            every_ms: None,
+            ..Setting::default()
         };
         let checkpoint_code = setting.checkpoint.as_ref().and_then(|checkpoint| checkpoint.exit_code);
         ensure!(

@@ -1,0 +1,286 @@
+//! A private HOME, spool and folder for one test, and the four programs run inside them.
+//!
+//! When a test ends, the spool must pass the state checker, and whatever it started is killed.
+
+pub mod storm;
+pub mod tasks;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+/// Generous, since it only matters when a test fails.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Lab {
+    root: tempfile::TempDir,
+    /// The folder that commands run in.
+    pub dir: PathBuf,
+    pub home: PathBuf,
+    pub spool: PathBuf,
+    /// First on `PATH`, for stand-ins.
+    pub bin: PathBuf,
+    /// Set by tests that leave damage on purpose.
+    pub expects_damage: bool,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout: {}\nstderr: {}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.err.contains(text), "stderr lacks {text:?}: {}", self.err);
+        self
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.out.lines().map(String::from).collect()
+    }
+
+    pub fn json(&self) -> Vec<Value> {
+        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+/// Runs a command to its end, within the deadline.
+pub fn run(command: Command) -> Ran {
+    run_with_input(command, b"")
+}
+
+pub fn run_with_input(command: Command, input: &[u8]) -> Ran {
+    let output = assert_cmd::Command::from_std(command).write_stdin(input).timeout(DEADLINE).output().unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < DEADLINE, "gave up waiting until {what}");
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)));
+    }
+}
+
+/// Whether the process exists and is no zombie.
+pub fn is_alive(pid: i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    let _ = kill(Pid::from_raw(pid), signal);
+}
+
+/// A command that runs in the background.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn pid(&self) -> i32 {
+        self.0.id() as i32
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> Option<i32> {
+        eventually("a background command ends", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("btrun-test-").tempdir().unwrap();
+        let [dir, home, bin] = ["work", "home", "bin"].map(|name| root.path().canonicalize().unwrap().join(name));
+        [&dir, &home, &bin].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let lab = Self { spool: home.join(".bane/task/btrun/spool"), root, dir, home, bin, expects_damage: false };
+        // The machine's own logind must not decide what a test sees.
+        lab.stand_in("loginctl", "exit 1");
+        lab
+    }
+
+    /// One of the four programs, or any other, with nothing of the real user's environment.
+    pub fn command<S: AsRef<OsStr>>(&self, program: &str, args: &[S]) -> Command {
+        let built = Path::new(env!("CARGO_BIN_EXE_btrun")).parent().unwrap();
+        let mut command = Command::new(if program.starts_with("btrun") { built.join(program) } else { program.into() });
+        let path = format!("{}:{}:{}", self.bin.display(), built.display(), std::env::var("PATH").unwrap());
+        command.args(args).current_dir(&self.dir).env_clear().env("HOME", &self.home).env("PATH", path);
+        command.env("BTRUN_TEST_LAB", self.root.path());
+        command
+    }
+
+    /// A command line as a shell would split it, such as `btrun-q ls --name 'a b'`.
+    pub fn line(&self, line: &str) -> Command {
+        let words = shlex::split(line).unwrap();
+        let (variables, words) = words.split_at(words.iter().position(|word| !word.contains('=')).unwrap());
+        let mut command = self.command(&words[0], &words[1..]);
+        command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        run(self.line(line))
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ran {
+        self.run(line).exits(0)
+    }
+
+    /// Starts a command whose standard output and error go to the file `log` in the test's folder.
+    pub fn spawn(&self, line: &str, log: &str) -> Background {
+        let log = fs::File::options().append(true).create(true).open(self.dir.join(log)).unwrap();
+        let mut command = self.line(line);
+        Background(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+    }
+
+    /// Starts a worker, and returns once submitters can see it. `line` may start with `NAME=VALUE`.
+    pub fn worker(&self, line: &str) -> Background {
+        let worker = self.spawn(line, "worker.log");
+        eventually("the worker is ready", || {
+            self.read("worker.log").contains(&format!("worker {} is ready", worker.pid()))
+        });
+        worker
+    }
+
+    /// Submits a shell command, and returns the job's id.
+    #[track_caller]
+    pub fn submit(&self, options: &str, script: &str) -> String {
+        let mut command = self.line(&format!("btrun-submit {options} -- sh -c"));
+        command.arg(script);
+        run(command).exits(0).out.trim().into()
+    }
+
+    #[track_caller]
+    pub fn job(&self, id: &str) -> Value {
+        self.ok(&format!("btrun-q show --json {id}")).json().remove(0)
+    }
+
+    /// Every job, unfinished ones first.
+    pub fn jobs(&self) -> Vec<Value> {
+        self.ok("btrun-q ls --all --json").json()
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, id: &str, state: &str) -> Value {
+        eventually(&format!("job {id} is {state}"), || self.job(id)["state"] == state);
+        self.job(id)
+    }
+
+    /// Waits until the file has a whole line, and returns its text.
+    #[track_caller]
+    pub fn await_file(&self, name: &str) -> String {
+        eventually(&format!("{name} is written"), || self.read(name).ends_with('\n'));
+        self.read(name).trim().into()
+    }
+
+    /// `name` is relative to the test's folder, unless it is absolute.
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.dir.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Empty if the file is missing.
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.join(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn has(&self, name: impl AsRef<Path>) -> bool {
+        self.dir.join(name).exists()
+    }
+
+    /// Puts a bash script on `PATH`.
+    pub fn stand_in(&self, name: &str, script: &str) {
+        // Written by a child: a file that this process holds open while another test forks cannot be run.
+        let mut command = Command::new("sh");
+        command.args(["-c", "cat >\"$0\""]).arg(self.bin.join(name));
+        run_with_input(command, format!("#!/usr/bin/env bash\n{script}\n").as_bytes()).exits(0);
+        fs::set_permissions(self.bin.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    /// The live processes that this test started, directly or not, each with its name.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let marks = [format!("BTRUN_TEST_LAB={}", self.root.path().display()), format!("HOME={}", self.home.display())];
+        let ours = |pid: &i32| {
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environment.split(|byte| *byte == 0).any(|entry| marks.iter().any(|mark| entry == mark.as_bytes()))
+        };
+        let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let name = |pid| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim().to_string();
+        pids.filter(ours).map(|pid| (pid, name(pid))).collect()
+    }
+
+    /// Those of them that have this name.
+    pub fn named(&self, name: &str) -> Vec<i32> {
+        self.processes().into_iter().filter(|(_, found)| found == name).map(|(pid, _)| pid).collect()
+    }
+
+    /// Kills everything that this test started, as a power cut would.
+    pub fn kill_everything(&self) {
+        eventually("no process is left", || {
+            let processes = self.processes();
+            for which in [Signal::SIGSTOP, Signal::SIGKILL] {
+                processes.iter().for_each(|(pid, _)| signal(*pid, which));
+            }
+            processes.is_empty()
+        });
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.kill_everything();
+        if !std::thread::panicking() && !self.expects_damage && self.spool.join("FORMAT").exists() {
+            self.ok("btrun-q fsck");
+        }
+    }
+}
+
+/// Shell text that blocks until the test makes the file `name`.
+pub fn until_exists(name: &str) -> String {
+    format!("until [ -e {name} ]; do sleep 0.02; done")
+}
+
+/// A job that notes its start, and runs until the file `NAME.go` exists.
+pub fn gated(name: &str) -> String {
+    format!("echo {name} >> starts; {}", until_exists(&format!("{name}.go")))
+}
+
+pub fn starts(lab: &Lab) -> Vec<String> {
+    lab.read("starts").lines().map(String::from).collect()
+}
+
+/// A job that appends a line to `trace` as it starts and another as it ends.
+pub fn traced(amount: &str, seconds: f64) -> String {
+    format!("echo + {amount} >> trace; sleep {seconds}; echo - {amount} >> trace")
+}
+
+/// The most that such jobs had in use at once.
+pub fn peak(trace: &str) -> i64 {
+    let changes = trace.lines().map(|line| line.split(' ').take(2).collect::<String>().parse::<i64>().unwrap());
+    changes.scan(0, |sum, change| Some(*sum + change).inspect(|new| *sum = *new)).max().unwrap()
+}

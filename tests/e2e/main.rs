@@ -1,0 +1,34 @@
+//! Tests of the four programs, as users run them. They are one program, which links once and waits side by side.
+
+mod checkpoints;
+mod chemistry;
+mod clusters;
+mod common;
+mod containers;
+mod control;
+mod dag;
+mod doctor;
+mod faults;
+mod grid;
+mod init;
+mod java;
+mod limits;
+mod machines;
+mod parallel;
+mod queue;
+mod recovery;
+mod reports;
+mod sandbox;
+mod schedulers;
+mod service;
+mod shared;
+mod status;
+mod submit;
+mod submit_files;
+mod task;
+mod task_flags;
+mod universes;
+mod views;
+mod vms;
+mod wishes;
+mod worker;

@@ -1,0 +1,184 @@
+//! One spool for a Unix group, with real users.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::Path;
+
+use crate::common::{Background, Lab, Ran, eventually, gated, peak, starts, traced, until_exists};
+
+const GROUP: u32 = 54320;
+/// Ada makes the spool.
+const ADA: u32 = 54321;
+const BOB: u32 = 54322;
+const STRANGER: u32 = 54323;
+
+struct Group(Lab);
+
+impl Group {
+    /// The host offers `cores`.
+    fn new(cores: u32) -> Self {
+        let lab = Lab::new();
+        let root = lab.dir.parent().unwrap();
+        for (folder, mode) in [(root, 0o755), (&lab.dir, 0o777), (&lab.bin, 0o755)] {
+            fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        // Other users may not be able to reach the build folder.
+        let built = Path::new(env!("CARGO_BIN_EXE_btrun")).parent().unwrap();
+        for program in ["btrun", "btrun-submit", "btrun-worker", "btrun-q"] {
+            lab.ok(&format!("cp {} {}", built.join(program).display(), lab.bin.display()));
+        }
+        for name in ["starts", "trace"] {
+            lab.write(name, "");
+            fs::set_permissions(lab.dir.join(name), fs::Permissions::from_mode(0o666)).unwrap();
+        }
+        lab.write(
+            format!("home{ADA}/.bane/task/btrun/profiles/default.yaml"),
+            format!("local: {{max_cores: {cores}}}"),
+        );
+        lab.write(format!("home{BOB}/.bane/task/btrun/profiles/default.yaml"), "local: {max_cores: 99}");
+        let group = Self(lab);
+        group.run(ADA, &format!("btrun init --shared spool --group {GROUP}")).exits(0).says("export BTRUN_SPOOL=");
+        group
+    }
+
+    /// With the narrowest umask, and the group only as a supplementary one.
+    fn as_user(&self, uid: u32, line: &str) -> String {
+        let (dir, groups) = (self.0.dir.display(), if uid == STRANGER { uid } else { GROUP });
+        let user = format!("setpriv --reuid {uid} --regid {uid} --groups {groups}");
+        format!("HOME={dir}/home{uid} BTRUN_SPOOL={dir}/spool {user} sh -c 'umask 077; exec \"$@\"' sh {line}")
+    }
+
+    fn run(&self, uid: u32, line: &str) -> Ran {
+        self.0.run(&self.as_user(uid, line))
+    }
+
+    fn submit(&self, uid: u32, options: &str, script: &str) -> String {
+        let script = shlex::try_quote(script).unwrap();
+        self.run(uid, &format!("btrun-submit {options} -- sh -c {script}")).exits(0).out.trim().into()
+    }
+
+    fn worker(&self, uid: u32, flags: &str) -> Background {
+        self.0.worker(&self.as_user(uid, &format!("btrun-worker --poll 1000 {flags}")))
+    }
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn two_users_share_the_host_fairly_and_never_overbook_it() {
+    let group = Group::new(4);
+    let lab = &group.0;
+    group.run(ADA, "btrun-q drain").exits(0);
+    let _workers = [group.worker(ADA, ""), group.worker(BOB, "-c 64"), group.worker(BOB, "")];
+    assert!(lab.read("worker.log").contains("cannot exceed the host's 4 cores"));
+    for uid in [ADA, BOB] {
+        group.submit(uid, "--array 1-200", &format!("echo {uid} $(id -u) >> starts; {}", traced("1", 0.02)));
+    }
+    assert!(starts(lab).is_empty());
+    group.run(ADA, "btrun-q resume").exits(0);
+    group.run(ADA, "btrun-q wait --name sh").exits(0);
+
+    let started = starts(lab);
+    let of = |uid: u32, first: usize| started[..first].iter().filter(|line| **line == format!("{uid} {uid}")).count();
+    println!("peak {} of 4 cores; of the first 20 jobs {} and {}", peak(&lab.read("trace")), of(ADA, 20), of(BOB, 20));
+    assert_eq!((of(ADA, 400), of(BOB, 400), started.len(), peak(&lab.read("trace"))), (200, 200, 400, 4));
+    for first in [20, 100, 300] {
+        assert!(of(ADA, first).min(of(BOB, first)) >= first * 3 / 10, "{started:?}");
+    }
+    [ADA, BOB].into_iter().for_each(|uid| drop(group.run(uid, "btrun-q fsck").exits(0)));
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn a_wide_job_is_not_starved_by_another_users_stream() {
+    let group = Group::new(2);
+    let _workers = [group.worker(ADA, ""), group.worker(BOB, "")];
+    group.submit(ADA, "--array 1-30", &gated("ada"));
+    eventually("Ada has the host", || starts(&group.0).len() == 2);
+    let wide = group.submit(BOB, "-n 2", "echo bob >> starts");
+    assert!(group.run(BOB, &format!("btrun-q why {wide}")).out.contains("2 of 2 held by jobs"));
+    group.0.write("ada.go", "");
+    group.run(BOB, "btrun-q wait").exits(0);
+    assert_eq!(starts(&group.0)[2], "bob");
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn members_see_each_others_jobs_and_can_neither_read_nor_change_them() {
+    let group = Group::new(1);
+    let lab = &group.0;
+    let _worker = group.worker(BOB, "");
+    let options = "--env TOKEN=secret --on-finish 'echo secret'";
+    let running = group.submit(BOB, options, &format!("echo secret; {}", gated("a")));
+    let waiting = group.submit(BOB, options, "echo secret");
+    lab.await_file("starts");
+
+    let listed = group.run(ADA, "btrun-q ls --no-header -o id,state,user").exits(0).lines();
+    assert_eq!(listed, [format!("{running}\trunning\t{BOB}"), format!("{waiting}\tqueued\t{BOB}")]);
+    assert_eq!(group.run(ADA, "btrun-q hosts --json").json()[0]["used_cores"], 1);
+    for command in ["cancel", "hold", "priority 5", "log", "retry", "prune"] {
+        group.run(ADA, &format!("btrun-q {command} {waiting}")).exits(1).says("belongs to");
+    }
+    group.run(ADA, "btrun-q cancel --all").exits(0).says("no unfinished job");
+    group.run(STRANGER, "btrun-q ls").exits(1).says("Permission denied");
+    assert_eq!(group.run(ADA, "grep -rls secret spool").out, "");
+    assert_eq!(group.run(ADA, &format!("find spool/users/{BOB} -writable")).out, "");
+    assert_ne!(group.run(BOB, &format!("mv spool/users/{ADA} spool/users/x")).code, 0);
+    lab.write("a.go", "");
+    group.run(ADA, &format!("btrun-q wait {waiting}")).exits(0);
+    assert_eq!(group.run(ADA, "grep -rls secret spool").out, "");
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn a_folder_in_another_members_name_runs_nothing() {
+    let group = Group::new(1);
+    let lab = &group.0;
+    let _worker = group.0.worker(&group.as_user(BOB, "btrun-worker --poll 0.05"));
+    group.submit(ADA, "", "id -u >> starts");
+    // Only the spool's owner can do this.
+    let script = format!("cd spool/users; mv {BOB} aside; cp -r {ADA} copy; chmod -R a+rwX copy; mv copy {BOB}");
+    group.run(ADA, &format!("sh -ec '{script}'")).exits(0);
+    eventually("the worker notices", || lab.read("worker.log").contains("is not yours"));
+    group.run(BOB, "btrun-submit -- true").exits(1).says("is not yours");
+    assert_eq!(group.run(ADA, "btrun-q ls --ids").lines().len(), 1);
+    assert!(starts(lab).is_empty());
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn an_absent_members_jobs_and_stale_claims_block_nobody() {
+    let group = Group::new(2);
+    let lab = &group.0;
+    let worker = group.worker(BOB, "");
+    group.submit(BOB, "-n 2 --array 1-3", &format!("echo bob >> starts; {}", until_exists("never")));
+    lab.await_file("starts");
+    lab.kill_everything();
+    drop(worker);
+    // What a restart leaves: a claim with another boot's id.
+    let claim = fs::read_dir(lab.dir.join(format!("spool/users/{BOB}/cur"))).unwrap().next().unwrap().unwrap().path();
+    let mut fields: Vec<String> = claim.file_name().unwrap().to_str().unwrap().split(',').map(String::from).collect();
+    fields[4].replace_range(..8, "0badb007");
+    fs::rename(&claim, claim.with_file_name(fields.join(","))).unwrap();
+    group.run(ADA, "btrun-submit --wait -n 2 --array 1-5 -- true").exits(0);
+
+    // Nor does a member's folder that nobody else can read.
+    chown(lab.dir.join(format!("spool/users/{BOB}")), None, Some(BOB)).unwrap();
+    group.run(ADA, "btrun-submit --wait -- true").exits(0);
+    assert_eq!(group.run(ADA, "btrun-q history --ids").exits(0).lines().len(), 6);
+}
+
+#[test]
+fn the_owner_alone_can_use_a_shared_spool() {
+    let lab = Lab::new();
+    lab.write("busy/file", "");
+    lab.run("btrun init --shared busy").exits(1).says("holds other files");
+    lab.run("btrun init --shared s --group no-such-group").exits(1).says("there is no group");
+    (0..2).for_each(|_| drop(lab.ok("btrun init --shared s")));
+    lab.write("job.btq", "echo ran $1\n");
+    let id = lab.ok("btrun-submit --spool s --wait job.btq here").lines().remove(0);
+    assert_eq!(lab.ok(&format!("btrun-q --spool s log {id}")).out, "ran here\n");
+    let job = lab.ok(&format!("btrun-q --spool s show --json {id}")).json().remove(0);
+    let mode = |name| Path::new(job["job_dir"].as_str().unwrap()).join(name).metadata().unwrap().mode() & 0o777;
+    assert_eq!(["job.json", "job.btq", "launch"].map(mode), [0o640, 0o600, 0o600]);
+    lab.ok("btrun-q --spool s fsck");
+}

@@ -1,0 +1,168 @@
+//! Workers: capacity, order, and jobs that outlive them.
+
+use std::collections::HashSet;
+
+use crate::common::{Lab, eventually, gated, run_with_input, signal, starts, until_exists};
+use nix::sys::signal::Signal;
+
+/// Each job appends a line as it starts and another as it ends, so the file's order is the true one.
+#[test]
+fn many_submitters_and_workers_run_each_job_once_within_capacity() {
+    const SUBMITTERS: usize = 8;
+    const JOBS_EACH: usize = 250;
+    const CAPACITY: [i64; 2] = [8, 1000];
+    let lab = Lab::new();
+    let _workers: Vec<_> = (0..4).map(|_| lab.worker("btrun-worker -c 8 -m 1000")).collect();
+    let script =
+        "echo + $BTRUN_JOB_ID $CORES $MEMORY >> trace; sleep 0.01; echo - $BTRUN_JOB_ID $CORES $MEMORY >> trace";
+    let submitted: HashSet<String> = std::thread::scope(|scope| {
+        let lab = &lab;
+        let submit = move |n: usize| {
+            lab.submit(&format!("-n {} -m {}", [1, 1, 2, 1, 4, 1, 3][n % 7], [0, 100, 0, 500, 50][n % 5]), script)
+        };
+        let submitters: Vec<_> =
+            (0..SUBMITTERS).map(|s| scope.spawn(move || (s..s + JOBS_EACH).map(submit).collect::<Vec<_>>())).collect();
+        submitters.into_iter().flat_map(|submitter| submitter.join().unwrap()).collect()
+    });
+    lab.ok("btrun-q wait");
+
+    let (mut started, mut in_use, mut peak) = (HashSet::new(), [0; 2], [0; 2]);
+    for line in lab.read("trace").lines() {
+        let [sign, id, cores, memory] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("torn line {line:?}") };
+        assert!(sign == "-" || started.insert(id.to_string()), "{id} ran twice");
+        for (index, amount) in [cores, memory].into_iter().enumerate() {
+            in_use[index] += format!("{sign}{amount}").parse::<i64>().unwrap();
+            peak[index] = peak[index].max(in_use[index]);
+        }
+    }
+    assert_eq!(submitted.len(), SUBMITTERS * JOBS_EACH);
+    assert_eq!(started, submitted);
+    assert_eq!(peak, CAPACITY);
+    assert_eq!(lab.ok("btrun-q history --state done --ids").lines().len(), submitted.len());
+}
+
+#[test]
+fn jobs_outlive_their_killed_workers_and_keep_their_exit_codes() {
+    let lab = Lab::new();
+    let ids: Vec<String> = (0..5).map(|n| lab.submit("", &format!("{}; exit {n}", gated(&format!("j{n}"))))).collect();
+    let workers = [lab.worker("btrun-worker -c 2"), lab.worker("btrun-worker -c 2")];
+    eventually("two jobs run", || starts(&lab).len() == 2);
+    drop(workers);
+
+    (0..5).for_each(|n| lab.write(format!("j{n}.go"), ""));
+    lab.run(&format!("btrun-q wait {} {}", ids[0], ids[1])).exits(1);
+    assert_eq!(lab.ok("btrun-q ls --state queued --ids").lines(), ids[2..]);
+    lab.ok("btrun-worker -c 1 --until-empty");
+    for (code, id) in ids.iter().enumerate() {
+        assert_eq!((lab.job(id)["exit_code"].clone(), lab.job(id)["attempts"].clone()), (code.into(), 1.into()));
+    }
+    assert_eq!(starts(&lab).len(), 5);
+    eventually("no process is left", || lab.processes().is_empty());
+}
+
+#[test]
+fn stopping_a_worker_or_its_terminal_leaves_the_job_running() {
+    for stop in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
+        let lab = Lab::new();
+        let id = lab.submit("", &gated("a"));
+        let mut worker = lab.worker("env --default-signal setsid btrun-worker");
+        lab.await_file("starts");
+        signal(-worker.pid(), stop);
+        assert_eq!(worker.wait(), Some(0));
+        lab.write("a.go", "");
+        lab.ok(&format!("btrun-q wait {id}"));
+    }
+}
+
+#[test]
+fn a_wide_job_is_passed_by_at_most_as_many_jobs_as_there_are_cores() {
+    let lab = Lab::new();
+    lab.submit("", &gated("first"));
+    lab.submit("-n 2", "echo wide >> starts");
+    (0..8).for_each(|n| drop(lab.submit("", &format!("echo small{n} >> starts"))));
+    let _workers = [lab.worker("btrun-worker -c 2"), lab.worker("btrun-worker -c 2")];
+    eventually("two small jobs have filled the gap", || lab.ok("btrun-q history --ids").lines().len() == 2);
+    lab.write("first.go", "");
+    lab.ok("btrun-q wait");
+    assert_eq!(starts(&lab)[3], "wide");
+}
+
+#[test]
+fn gpus_are_handed_out_by_id_and_hold_up_no_cpu_job() {
+    let lab = Lab::new();
+    let note = |kind: &str| format!("echo {kind}=${{CUDA_VISIBLE_DEVICES-unset}} >> starts; {}", until_exists("go"));
+    for (gpus, kind) in [("2", "two"), ("0.5", "half"), ("1", "one"), ("0.5", "half"), ("0", "cpu")] {
+        lab.submit(&format!("--gpus {gpus}"), &note(kind));
+    }
+    let _worker = lab.worker("btrun-worker -c 8 --gpu-ids 2,5,7");
+    eventually("four jobs run", || starts(&lab).len() == 4);
+    assert_eq!(
+        starts(&lab).into_iter().collect::<HashSet<_>>(),
+        ["two=2,5", "half=7", "cpu="].map(String::from).into()
+    );
+    assert_eq!(lab.ok("btrun-q ls --state running -o gpu_ids --no-header").lines(), ["2,5", "7", "7", "-"]);
+    lab.write("go", "");
+    lab.ok("btrun-q wait");
+}
+
+#[test]
+fn a_small_job_is_found_behind_many_that_cannot_start() {
+    let lab = Lab::new();
+    run_with_input(lab.line("btrun-submit -n 9 --each-line -"), "true\n".repeat(1500).as_bytes()).exits(0);
+    let _worker = lab.worker("btrun-worker -c 2 --poll 1000");
+    for _ in 0..3 {
+        lab.ok(&format!("btrun-q wait {}", lab.submit("--no-fit-check", "true")));
+    }
+}
+
+#[test]
+fn jobs_start_in_the_order_of_submission() {
+    let lab = Lab::new();
+    let list: String = (0..600).map(|n| format!("echo {n} >> starts\n")).collect();
+    run_with_input(lab.line("btrun-submit --each-line -"), list.as_bytes()).exits(0);
+    lab.submit("", "echo 600 >> starts");
+    lab.ok("btrun-worker -c 1 --until-empty");
+    assert_eq!(starts(&lab), (0..=600).map(|n| n.to_string()).collect::<Vec<_>>());
+    assert_eq!(lab.ok("btrun-q history --limit 2 -o name --no-header").lines(), ["sh", "stdin:600"]);
+}
+
+#[test]
+fn until_empty_waits_for_other_workers_jobs_and_idle_exit_leaves() {
+    let lab = Lab::new();
+    let id = lab.submit("", &gated("a"));
+    lab.ok("btrun-worker --detach --idle-exit 0.2s").says("runs in the background");
+    lab.await_file("starts");
+    let mut second = lab.worker("btrun-worker --until-empty");
+    assert!(second.0.try_wait().unwrap().is_none());
+    lab.write("a.go", "");
+    assert_eq!(second.wait(), Some(0));
+    assert_eq!(lab.job(&id)["state"], "done");
+    eventually("the background worker has left", || lab.processes().is_empty());
+}
+
+#[test]
+fn what_a_script_leaves_running_is_ended_before_the_job_is() {
+    let lab = Lab::new();
+    lab.submit("--wait", "setsid sleep 600 & echo $! > pid");
+    assert!(!crate::common::is_alive(lab.await_file("pid").parse().unwrap()));
+}
+
+#[test]
+fn a_crash_is_told_from_an_exit() {
+    let lab = Lab::new();
+    let id = lab.submit("", "ulimit -c 0; kill -SEGV 0");
+    lab.ok("btrun-worker --until-empty");
+    let job = lab.job(&id);
+    assert_eq!((&job["reason"], &job["signal"], &job["exit_code"]), (&"signal".into(), &11.into(), &().into()));
+}
+
+#[test]
+fn bad_flags_are_refused() {
+    let lab = Lab::new();
+    for flags in
+        ["-c 0", "--poll 0", "--lease 1s", "--gpu-ids a", "--gpus 3 --gpu-ids 1", "--until-empty --idle-exit 1s"]
+    {
+        lab.run(&format!("btrun-worker {flags}")).exits(2);
+    }
+    lab.run("BTRUN_HOST=a/b btrun-worker").exits(1).says("cannot be a host's name");
+}
