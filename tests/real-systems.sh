@@ -14,6 +14,8 @@ in_other_groups=("${need_schedulers[@]}" machines:: wishes:: a_long_kill_storm i
 
 on_this_host() { "${ignored[@]}" --test-threads 2 "$@"; }
 
+every_crash_point() { cargo test --locked --lib -- --ignored --nocapture crash_points::; }
+
 # The tests take turns on one rig anyway, and this way their timelines stay apart.
 on_machines() { "${ignored[@]}" --nocapture --test-threads 1 "$@"; }
 
@@ -37,6 +39,7 @@ install() {
 run() {
     case $1 in
     quick)
+        every_crash_point
         on_this_host chemistry:: faults:: limits:: shared:: views:: shells:: ::quick_ \
             "${in_other_groups[@]/#/--skip=}"
         on_schedulers schedulers:: grid::quick_ sandbox::quick_ --skip a_thousand_inputs
@@ -50,6 +53,7 @@ run() {
         ;;
     machines) on_machines machines:: ;;
     scale)
+        every_crash_point
         on_this_host --nocapture a_long_kill_storm
         cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 wishes::
         cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored

@@ -5,7 +5,6 @@
 
 mod collect;
 mod controls;
-pub mod discover;
 mod header;
 mod hold;
 mod refresh;

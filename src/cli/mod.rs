@@ -1,11 +1,15 @@
 //! Flags, tables, progress and exit codes: the only code that prints.
 
+mod completions;
 mod control;
 mod dag;
 mod doctor;
 mod enqueue;
 mod follow;
+mod help;
 mod init;
+#[cfg(test)]
+mod interface;
 #[cfg(test)]
 mod manual;
 mod output;
@@ -24,22 +28,30 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use output::{ClosedPipe, UsageError, report};
 
 use crate::run::{self, SUPERVISE_FLAG};
 use crate::worker::detach::{self, DETACHED_FLAG};
+
+const PROGRAMS: [&str; 4] = ["btrun", "btrun-submit", "btrun-worker", "btrun-q"];
 
 /// A job queue for long calculations, with no daemon, database or root
 ///
 /// `btrun task` runs every unfinished input in a folder. The other commands are also programs of
 /// their own: btrun-submit, btrun-worker and btrun-q.
 #[derive(Parser)]
-#[command(name = "btrun", version)]
+#[command(name = "btrun", version, after_help = EXAMPLES)]
 struct Btrun {
     #[command(subcommand)]
     command: Command,
 }
+
+const EXAMPLES: &str = "Examples:
+  btrun task -t xtb
+  btrun status -t xtb
+  btrun submit -n 8 --detach -- ./analyse.sh
+  btrun queue ls";
 
 #[derive(Subcommand)]
 enum Command {
@@ -50,6 +62,7 @@ enum Command {
     Queue(queue::Args),
     Init(init::Args),
     Doctor(doctor::Args),
+    Completions(completions::Args),
     /// Explain the .conf format of task types
     #[command(override_help = CONF_HELP)]
     Conf,
@@ -64,7 +77,7 @@ fn print_text(text: &str) -> Result<bool> {
 
 /// Runs `btrun` with this process's arguments.
 pub fn btrun_main() -> ExitCode {
-    main(|| match Btrun::parse().command {
+    main(Btrun::command, || match Btrun::parse().command {
         Command::Task(args) => task::run(*args),
         Command::Status(args) => task::status::run(args),
         Command::Conf => print_text(CONF_HELP),
@@ -73,34 +86,48 @@ pub fn btrun_main() -> ExitCode {
         Command::Queue(args) => queue::run(args),
         Command::Init(args) => init::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::print(&args).map(|()| true),
     })
 }
 
 /// Runs `btrun-submit` with this process's arguments.
 pub fn submit_main() -> ExitCode {
-    main(|| submit::run(submit::Args::from_command_line()))
+    main(submit::Args::command, || submit::run(submit::Args::from_command_line()))
 }
 
 /// Runs `btrun-worker` with this process's arguments.
 pub fn worker_main() -> ExitCode {
-    main(|| worker::run(worker::Args::parse()))
+    main(worker::Args::command, || worker::run(worker::Args::parse()))
 }
 
 /// Runs `btrun-q` with this process's arguments.
 pub fn queue_main() -> ExitCode {
-    main(|| queue::run(queue::Args::parse()))
+    main(queue::Args::command, || queue::run(queue::Args::parse()))
+}
+
+/// The flags of the four programs, without clap's `help` subcommand.
+#[cfg(test)]
+fn all_programs() -> [clap::Command; 4] {
+    [Btrun::command(), submit::Args::command(), worker::Args::command(), queue::Args::command()].map(|command| {
+        let mut command = command.disable_help_subcommand(true);
+        command.build();
+        command
+    })
 }
 
 /// `command` says whether all went well. Each program can also be a supervisor or a background
 /// worker, so that none has to find another on the disk.
-fn main(command: impl FnOnce() -> Result<bool>) -> ExitCode {
+fn main(flags: fn() -> clap::Command, command: impl FnOnce() -> Result<bool>) -> ExitCode {
     let result = match &env::args_os().skip(1).take(4).collect::<Vec<_>>()[..] {
         [flag, spool] if flag == SUPERVISE_FLAG => run::serve(Path::new(spool)).map(|()| true),
         [flag, spool] if flag == run::hook::HOOKS_FLAG => run::hook::serve(Path::new(spool)).map(|()| true),
         [flag, briefing] if flag == run::universe::STAGE_FLAG => run::universe::serve(briefing).map(|()| true),
         [flag, spool, settings] if flag == DETACHED_FLAG => detach::serve(Path::new(spool), settings).map(|()| true),
         [flag, orders] if flag == dag::CONTROLLER_FLAG => dag::serve(orders),
-        _ => command(),
+        _ => {
+            completions::answer_if_asked(flags);
+            command()
+        }
     };
     match result {
         Ok(true) => ExitCode::SUCCESS,

@@ -18,6 +18,10 @@ pub struct SpoolArg {
 }
 
 impl SpoolArg {
+    pub fn at(spool: Option<PathBuf>) -> Self {
+        Self { spool }
+    }
+
     pub fn path(&self) -> Result<PathBuf> {
         let from_environment = || env::var_os("BTRUN_SPOOL").filter(|path| !path.is_empty()).map(PathBuf::from);
         self.spool.clone().or_else(from_environment).map_or_else(|| Ok(os::bane_dir()?.join("btrun/spool")), Ok)

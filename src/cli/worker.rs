@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::help::Help;
 use super::output::{Output, report, usage};
 use super::place::SpoolArg;
 use super::service::{self, Manager};
@@ -21,7 +22,7 @@ use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capaci
 /// workers can share a host. It also recovers the jobs of dead supervisors and hosts. SIGTERM and
 /// Ctrl-C stop the worker and leave its jobs running.
 #[derive(clap::Parser)]
-#[command(name = "btrun-worker", version, after_help = EXAMPLES)]
+#[command(name = "btrun-worker", version, after_help = EXAMPLES, common_flags = COMMON)]
 pub struct Args {
     /// Cores that the host's jobs may use together [default: the profile's, else the physical cores]
     #[arg(short, long, value_name = "N", value_parser = parse_cores)]
@@ -110,6 +111,9 @@ impl Args {
             .collect()
     }
 }
+
+const COMMON: &[&str] =
+    &["cores", "memory", "gpus", "pin", "enforce-memory", "detach", "until-empty", "install-service", "spool"];
 
 const EXAMPLES: &str = "Examples:
   btrun-worker --detach

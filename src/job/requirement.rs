@@ -45,10 +45,6 @@ impl Attributes {
         if let Value::Number(number) = self.get(name)? { Some(*number) } else { None }
     }
 
-    pub fn is(&self, name: &str) -> bool {
-        self.get(name) == Some(&Value::Bool(true))
-    }
-
     pub fn set(&mut self, name: &str, value: Value) {
         self.0.retain(|known, _| !known.eq_ignore_ascii_case(name));
         self.0.insert(name.into(), value);

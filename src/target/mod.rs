@@ -1,6 +1,7 @@
 //! Profiles and queue catalogs: where a job goes, and what it requests there. Choosing is pure.
 
 pub mod catalog;
+pub mod discover;
 mod load;
 pub mod profile;
 mod request;

@@ -126,7 +126,7 @@ impl SearchPath {
     }
 
     /// Every type that `load` would find.
-    fn names(&self) -> BTreeSet<String> {
+    pub fn names(&self) -> BTreeSet<String> {
         let files = self.folders.iter().filter_map(|folder| fs::read_dir(&folder.path).ok()).flatten().flatten();
         let own = files.filter_map(|file| Some(printable(file.file_name().to_str()?.strip_suffix(".conf")?).into()));
         own.chain(BUILT_IN.map(|(name, _)| name.into())).collect()

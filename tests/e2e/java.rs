@@ -28,6 +28,7 @@ fn lab() -> Lab {
 
 fn lab_with_program() -> Lab {
     let lab = lab();
+    lab.reveal("java");
     lab.write("Main.java", PROGRAM);
     lab.write("Library.java", "public class Library {}");
     lab.ok("javac -d classes Main.java Library.java");

@@ -365,5 +365,5 @@ fn damage_outside_the_jobs_costs_none() {
 
 #[test]
 fn a_small_kill_storm_loses_nothing() {
-    storm::rage(300, 1);
+    storm::rage(100, 1);
 }

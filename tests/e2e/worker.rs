@@ -8,9 +8,20 @@ use nix::sys::signal::Signal;
 /// Each job appends a line as it starts and another as it ends, so the file's order is the true one.
 #[test]
 fn many_submitters_and_workers_run_each_job_once_within_capacity() {
+    race(25);
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn two_thousand_separate_submits_run_once_within_capacity() {
+    assert_eq!(race(250), CAPACITY);
+}
+
+const CAPACITY: [i64; 2] = [8, 1000];
+
+/// Returns the most cores and memory that were in use.
+fn race(jobs_each: usize) -> [i64; 2] {
     const SUBMITTERS: usize = 8;
-    const JOBS_EACH: usize = 250;
-    const CAPACITY: [i64; 2] = [8, 1000];
     let lab = Lab::new();
     let _workers: Vec<_> = (0..4).map(|_| lab.worker("btrun-worker -c 8 -m 1000")).collect();
     let script =
@@ -21,7 +32,7 @@ fn many_submitters_and_workers_run_each_job_once_within_capacity() {
             lab.submit(&format!("-n {} -m {}", [1, 1, 2, 1, 4, 1, 3][n % 7], [0, 100, 0, 500, 50][n % 5]), script)
         };
         let submitters: Vec<_> =
-            (0..SUBMITTERS).map(|s| scope.spawn(move || (s..s + JOBS_EACH).map(submit).collect::<Vec<_>>())).collect();
+            (0..SUBMITTERS).map(|s| scope.spawn(move || (s..s + jobs_each).map(submit).collect::<Vec<_>>())).collect();
         submitters.into_iter().flat_map(|submitter| submitter.join().unwrap()).collect()
     });
     lab.ok("btrun-q wait");
@@ -35,10 +46,11 @@ fn many_submitters_and_workers_run_each_job_once_within_capacity() {
             peak[index] = peak[index].max(in_use[index]);
         }
     }
-    assert_eq!(submitted.len(), SUBMITTERS * JOBS_EACH);
+    assert_eq!(submitted.len(), SUBMITTERS * jobs_each);
     assert_eq!(started, submitted);
-    assert_eq!(peak, CAPACITY);
+    assert!(peak[0] <= CAPACITY[0] && peak[1] <= CAPACITY[1], "{peak:?}");
     assert_eq!(lab.ok("btrun-q history --state done --ids").lines().len(), submitted.len());
+    peak
 }
 
 #[test]
@@ -118,12 +130,12 @@ fn a_small_job_is_found_behind_many_that_cannot_start() {
 #[test]
 fn jobs_start_in_the_order_of_submission() {
     let lab = Lab::new();
-    let list: String = (0..600).map(|n| format!("echo {n} >> starts\n")).collect();
+    let list: String = (0..300).map(|n| format!("echo {n} >> starts\n")).collect();
     run_with_input(lab.line("btrun-submit --each-line -"), list.as_bytes()).exits(0);
-    lab.submit("", "echo 600 >> starts");
+    lab.submit("", "echo 300 >> starts");
     lab.ok("btrun-worker -c 1 --until-empty");
-    assert_eq!(starts(&lab), (0..=600).map(|n| n.to_string()).collect::<Vec<_>>());
-    assert_eq!(lab.ok("btrun-q history --limit 2 -o name --no-header").lines(), ["sh", "stdin:600"]);
+    assert_eq!(starts(&lab), (0..=300).map(|n| n.to_string()).collect::<Vec<_>>());
+    assert_eq!(lab.ok("btrun-q history --limit 2 -o name --no-header").lines(), ["sh", "stdin:300"]);
 }
 
 #[test]

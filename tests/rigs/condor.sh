@@ -18,24 +18,10 @@ PREFIX=${CONDOR_TEST_PREFIX:-/opt/condor-test}
 OWNER=condortest
 
 do_install() {
-    apt_install iproute2 debian-archive-keyring
+    apt_install iproute2
     id $OWNER >/dev/null 2>&1 || useradd --system --no-create-home --shell /bin/sh $OWNER
     [[ ! -e $PREFIX/installed ]] || return 0
-    local state=$PREFIX/apt mirror deb
-    apt-get -o DPkg::Lock::Timeout=900 update -qq
-    # shellcheck disable=SC2016  # a field of apt
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    mkdir -p "$state"/{lists,archives}/partial
-    : >"$state/status"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" \
-        >"$state/sources.list"
-    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list"
-        -o Dir::Etc::SourceParts=/dev/null -o "Dir::Cache=$state"
-        -o "Dir::State=$state" -o "Dir::State::status=$state/status")
-    "${apt[@]}" update
-    "${apt[@]}" install --download-only --no-install-recommends condor
-    for deb in "$state"/archives/*.deb; do dpkg-deb -x "$deb" "$PREFIX"; done
-    rm -r "$state"
+    unpack_from_trixie condor "$PREFIX"
     touch "$PREFIX/installed"
 }
 

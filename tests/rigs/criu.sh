@@ -13,23 +13,9 @@ PREFIX=${CRIU_TEST_PREFIX:-/opt/criu-test}
 
 do_install() {
     [[ ! -x $PREFIX/bin/criu ]] || return 0
-    apt_install debian-archive-keyring
-    local state=$PREFIX/apt mirror deb libs
-    # shellcheck disable=SC2016  # a field of apt
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
-    mkdir -p "$state"/{lists,archives}/partial "$PREFIX/bin"
-    : >"$state/status"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" \
-        >"$state/sources.list"
-    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list"
-        -o Dir::Etc::SourceParts=/dev/null -o "Dir::Cache=$state"
-        -o "Dir::State=$state" -o "Dir::State::status=$state/status")
-    "${apt[@]}" update
-    "${apt[@]}" install --download-only --no-install-recommends criu
-    for deb in "$state"/archives/*.deb; do
-        [[ $deb == */python* || $deb == */libpython* ]] || dpkg-deb -x "$deb" "$PREFIX"
-    done
-    rm -r "$state"
+    local libs
+    unpack_from_trixie criu "$PREFIX"
+    mkdir -p "$PREFIX/bin"
     libs=$(echo "$PREFIX"/usr/lib/*-linux-gnu)
     cat >"$PREFIX/bin/criu" <<LAUNCHER
 #!/bin/sh

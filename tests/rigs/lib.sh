@@ -15,6 +15,26 @@ apt_install() {
         apt-get -o DPkg::Lock::Timeout=900 install -y --no-install-recommends "$@"
 }
 
+# unpack_from_trixie PACKAGE PREFIX: Debian 13's package with all that it needs, without installing it.
+unpack_from_trixie() {
+    local state=$2/apt mirror deb
+    apt_install debian-archive-keyring
+    apt-get -o DPkg::Lock::Timeout=900 update -qq
+    # shellcheck disable=SC2016  # a field of apt
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    mkdir -p "$state"/{lists,archives}/partial
+    : >"$state/status"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" \
+        >"$state/sources.list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$state/sources.list"
+        -o Dir::Etc::SourceParts=/dev/null -o "Dir::Cache=$state"
+        -o "Dir::State=$state" -o "Dir::State::status=$state/status")
+    "${apt[@]}" update
+    "${apt[@]}" install --download-only --no-install-recommends "$1"
+    for deb in "$state"/archives/*.deb; do dpkg-deb -x "$deb" "$2"; done
+    rm -r "$state"
+}
+
 # For daemons that cannot be trusted to bind to loopback alone.
 require_isolation() {
     [[ $(ip -o link show up | grep -vc ': lo:') == 0 ]] ||

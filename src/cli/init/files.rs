@@ -73,9 +73,9 @@ fn draft(path: &Path, content: &[u8]) -> Result<NamedTempFile> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::discover::new_queue;
     use crate::job::{Scheduler, Ssh};
     use crate::target::catalog::{Catalog, NodeSizes};
+    use crate::target::discover::new_queue;
     use crate::target::profile::{Local, ProfileFile};
 
     #[test]

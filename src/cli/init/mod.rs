@@ -14,11 +14,11 @@ use prompt::{Prompt, name_of};
 
 use super::output::{report, usage};
 use super::place::SpoolArg;
-use crate::backend::discover::{self, Site};
 use crate::backend::shell::Shell;
 use crate::job::{Scheduler, Ssh};
 use crate::os;
 use crate::target::catalog::SlurmStyle;
+use crate::target::discover::{self, Site};
 use crate::target::profile::{PROFILE_KIND, ProfileFile};
 use crate::worker::capacity;
 
@@ -28,6 +28,7 @@ use crate::worker::capacity;
 /// line. The result is ~/.bane/task/btrun/profiles/NAME.yaml and, for a scheduler,
 /// ~/.bane/task/btrun/queues/NAME.yaml; both are meant to be edited.
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Take every default without asking
     #[arg(short, long)]
@@ -68,6 +69,11 @@ pub struct Args {
     #[command(flatten)]
     spool: SpoolArg,
 }
+
+const EXAMPLES: &str = "Examples:
+  btrun init --yes
+  btrun init --profile cluster --ssh ada@login.example.org
+  btrun init --shared /srv/btrun --group chem";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Backend {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::prompt::Prompt;
-use crate::backend::discover::{Site, new_queue};
 use crate::job::Scheduler;
 use crate::job::units::MAX_CORES;
 use crate::target::catalog::{CATALOG_KIND, Catalog, Defaults, NodeSizes, Queue, SlurmStyle, usual_header};
+use crate::target::discover::{Site, new_queue};
 
 type Queues = BTreeMap<String, Queue>;
 

@@ -21,10 +21,12 @@ mod why;
 use anyhow::Result;
 use change::Change;
 use clap::Subcommand;
+pub use fields::FIELDS;
 use interrupt::Interrupt;
 use select::{Scope, Selection};
 pub use select::{require_own, resolve};
 
+use super::help::Help;
 use super::place::SpoolArg;
 use super::waiting::wait_for;
 use crate::spool::{Area, Entry, Spool};
@@ -33,7 +35,7 @@ use crate::spool::{Area, Entry, Spool};
 ///
 /// A job is named by its id, by an unambiguous start of the id or of its hex part, or by filters.
 #[derive(clap::Parser)]
-#[command(name = "btrun-q", version, after_help = EXAMPLES)]
+#[command(name = "btrun-q", version, after_help = EXAMPLES, command_groups = GROUPS)]
 pub struct Args {
     /// [default: ls]
     #[command(subcommand)]
@@ -42,8 +44,18 @@ pub struct Args {
     spool: SpoolArg,
 }
 
+const GROUPS: &[(&str, &[&str])] = &[
+    ("Look", &["ls", "history", "show", "log", "why", "wait", "top", "stats", "hosts"]),
+    (
+        "Control",
+        &[
+            "cancel", "hold", "release", "priority", "retry", "evict", "suspend", "continue", "fetch", "drain",
+            "resume", "prune", "fsck",
+        ],
+    ),
+];
+
 const EXAMPLES: &str = "Examples:
-  btrun-q ls
   btrun-q history --state failed --limit 20
   btrun-q log -f 3fa9
   btrun-q cancel --name 'ts_*'";
@@ -59,7 +71,9 @@ enum Command {
     Show(show::Args),
     /// Print a job's output
     Log(log::Args),
-    /// Wait for jobs, by default all that are unfinished now; exit with 1 unless all are done
+    /// Wait for jobs to end; exit with 1 unless all are done
+    ///
+    /// With no job named, it waits for all of yours that are unfinished now.
     Wait(Selection),
     /// Bring results that wait in the spool into their jobs' folders
     Fetch(fetch::Args),
@@ -72,9 +86,9 @@ enum Command {
     /// Change the priority of waiting jobs; higher starts first
     #[command(allow_negative_numbers = true, override_usage = "btrun-q priority [OPTIONS] [JOB]... PRIORITY")]
     Priority(change::Args),
-    /// Run failed or cancelled jobs again, with the jobs that failed because of them
+    /// Run failed or cancelled jobs again, with their dependants
     Retry(retry::Args),
-    /// Vacate running jobs, after a checkpoint where they have one, and put them back into the queue
+    /// Requeue running jobs, after a checkpoint where they have one
     Evict(interrupt::Args),
     /// Stop running jobs where they are; they keep their resources
     Suspend(interrupt::Args),
@@ -82,15 +96,15 @@ enum Command {
     Continue(interrupt::Args),
     /// Say what jobs are waiting for
     Why(Selection),
-    /// Watch the hosts, the queue and a job's output live, with keys to cancel, hold and reorder
+    /// Watch and steer the hosts, the queue and a job's output, live
     Top,
-    /// Add up the finished jobs: core hours, waits, and requested against peak memory
+    /// Add up core hours, waits, and requested against peak memory
     Stats(stats::Args),
     /// Start no more jobs, also after a restart; running ones go on
     Drain(drain::Args),
     /// Undo a drain
     Resume(drain::Hosts),
-    /// Delete finished jobs and their logs from the spool; their output files stay
+    /// Delete finished jobs and their logs; their output files stay
     Prune(prune::Args),
     /// List the hosts that work on this spool
     Hosts(hosts::Args),

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail};
 use super::options::JobOptions;
 use super::{Args, remote, show};
 use crate::backend::shell::Shell;
-use crate::backend::{Controls, Courier, Order, discover, refusal, standalone_script};
+use crate::backend::{Controls, Courier, Order, refusal, standalone_script};
 use crate::cli::enqueue::own_launch;
 use crate::cli::waiting::wait_for;
 use crate::job::{Launch, NewJob, Route, Scheduler, Spec, Ssh};
 use crate::submit_file::{Described, Grid};
 use crate::target::catalog::{SlurmStyle, usual_header};
+use crate::target::discover;
 use crate::target::{Config, Demand};
 
 /// What listings show for a job that no profile took.

@@ -18,6 +18,7 @@ use options::JobOptions;
 use source::Source;
 
 use super::enqueue::{BACKGROUND_IDLE_EXIT, conclude, pin_if_local};
+use super::help::Help;
 use super::output::{Output, despite_closed_pipe, report, usage};
 use super::place::SpoolArg;
 use super::target::{Router, TargetArgs};
@@ -41,7 +42,7 @@ const WORKER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// at submit, and its "#BTQ --cores 4" lines set options, which the command line overrides. The job
 /// gets this shell's environment and umask.
 #[derive(clap::Parser, Default)]
-#[command(name = "btrun-submit", version, override_usage = USAGE, after_help = EXAMPLES)]
+#[command(name = "btrun-submit", version, override_usage = USAGE, after_help = EXAMPLES, common_flags = COMMON)]
 pub struct Args {
     #[command(flatten, next_help_heading = "Job options, also for #BTQ lines")]
     job: JobOptions,
@@ -90,7 +91,9 @@ impl Args {
 const USAGE: &str = "btrun-submit [OPTIONS] -- COMMAND [ARG]...
        btrun-submit [OPTIONS] SCRIPT [ARG]...
        btrun-submit [OPTIONS] --each-line FILE
-       btrun-submit [OPTIONS] FILE.sub [NAME=VALUE]...";
+       btrun-submit [OPTIONS] FILE.sub [NAME=VALUE]... | FILE.dag [--force]";
+
+const COMMON: &[&str] = &["name", "cores", "memory", "gpus", "array", "time", "after", "detach", "wait", "dry-run"];
 
 const EXAMPLES: &str = "Examples:
   btrun-submit -n 8 -m 16G --detach -- xtb big.xyz --opt

@@ -55,8 +55,8 @@ pub struct JobOptions {
     /// Fail, and do not run again, if an attempt is lost in a crash
     #[arg(long)]
     no_requeue: bool,
-    /// One job for each index, which it finds in BTRUN_ARRAY_INDEX; %LIMIT of them run at once
-    #[arg(long, value_name = "1-100[:STEP][%LIMIT]")]
+    /// One job for each index, which it finds in BTRUN_ARRAY_INDEX: 1-100[:STEP][%LIMIT], of which LIMIT run at once
+    #[arg(long, value_name = "RANGE")]
     pub array: Option<Array>,
     #[command(flatten)]
     pub control: Control,

@@ -20,6 +20,7 @@ use types::{TypeArgs, require_program};
 
 use super::control::Control;
 use super::enqueue::{BACKGROUND_IDLE_EXIT, own_launch};
+use super::help::Help;
 use super::output::report;
 use super::place::SpoolArg;
 use super::target::{TargetArgs, refresh};
@@ -39,11 +40,11 @@ use crate::worker::{Settings, detach};
 /// exists or it already has an unfinished job. The command shows progress until all jobs have ended;
 /// Ctrl-C kills nothing, and running it again resumes.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, common_flags = COMMON)]
 pub struct Args {
     #[command(flatten)]
     inputs: InputArgs,
-    /// Submit even if the output exists; the old one is kept under a numbered name
+    /// Submit even if the output exists; the old one is kept
     #[arg(short, long, help_heading = "Inputs")]
     force: bool,
     /// Likewise, but only where the output is failed or truncated
@@ -121,11 +122,24 @@ struct LocalArgs {
     no_detach: bool,
 }
 
+const COMMON: &[&str] = &[
+    "type",
+    "recursive",
+    "force",
+    "retry-failed",
+    "list-types",
+    "dry-run",
+    "task-cores",
+    "memory",
+    "cores",
+    "detach",
+    "queue",
+];
+
 const EXAMPLES: &str = "Examples:
   btrun task -t xtb
   btrun task -t g16 -c 64 -n 32
-  btrun task -t orca -a -p ./cases --retry-failed --detach
-  btrun task --print-type g16 > ~/.bane/task/envs/g16.conf";
+  btrun task -t orca -a -p ./cases --retry-failed --detach";
 
 pub fn run(mut args: Args) -> Result<bool> {
     if args.types.is_given() {

@@ -15,13 +15,13 @@ const SETUP_LIMIT: Duration = Duration::from_secs(30);
 #[group(multiple = false)]
 pub struct TypeArgs {
     /// List the task types
-    #[arg(short, long, help_heading = "Task types")]
+    #[arg(short, long, help_heading = "Inputs")]
     list_types: bool,
     /// Print a type's help
-    #[arg(short = 'H', long, value_name = "TYPE", help_heading = "Task types")]
+    #[arg(short = 'H', long, value_name = "TYPE", help_heading = "Inputs")]
     help_type: Option<String>,
     /// Print a type's .conf file, to copy and change; 'btrun help conf' explains it
-    #[arg(long, value_name = "TYPE", help_heading = "Task types")]
+    #[arg(long, value_name = "TYPE", help_heading = "Inputs")]
     print_type: Option<String>,
 }
 

@@ -92,7 +92,8 @@ fn tell(conditions: Conditions, fault: Fault, point: usize) -> Vec<usize> {
     parts
 }
 
-fn try_every_point(disk: &str, faults: &[Fault], conditions: impl Fn(&std::path::Path) -> Conditions) {
+/// Each fault strikes at one point in `stride`.
+fn try_points(disk: &str, stride: usize, faults: &[Fault], conditions: impl Fn(&std::path::Path) -> Conditions) {
     let run = |fault, point| {
         let folder = tempfile::tempdir().unwrap();
         tell(conditions(folder.path()), fault, point)
@@ -100,29 +101,43 @@ fn try_every_point(disk: &str, faults: &[Fault], conditions: impl Fn(&std::path:
     let parts = run(Fault::Kill, 0);
     assert_eq!(world(|world| world.journal.accepted.len()), ORDERS.len() + DEPENDANTS.len());
     let points: usize = parts.iter().sum();
-    for fault in faults {
-        (1..=points).for_each(|point| drop(run(*fault, point)));
+    for (index, fault) in faults.iter().enumerate() {
+        (1 + index % stride..=points).step_by(stride).for_each(|point| drop(run(*fault, point)));
     }
     let parts: Vec<_> = STORY.iter().zip(parts).map(|((name, _), steps)| format!("{name} {steps}")).collect();
-    println!("{disk}: {points} points x {faults:?} ({})", parts.join(", "));
+    println!("{disk}: 1 in {stride} of {points} points x {faults:?} ({})", parts.join(", "));
+}
+
+const KILL_AND_ERRORS: [Fault; 3] = [Fault::Kill, Fault::Error(ENOSPC), Fault::Error(EIO)];
+
+fn on_the_real_disk(stride: usize) {
+    let conditions = |folder: &std::path::Path| Conditions { real_root: Some(folder.into()), ..Conditions::default() };
+    try_points("real disk", stride, &KILL_AND_ERRORS, conditions);
+}
+
+fn on_models(stride: usize) {
+    try_points("modelled disk", stride, &[Fault::PowerCut], |_| Conditions::default());
+    try_points("modelled NFS", stride, &KILL_AND_ERRORS, |_| Conditions { network: true, ..Conditions::default() });
 }
 
 #[test]
+fn a_sample_of_steps_on_the_real_disk_survives_a_kill_and_an_error() {
+    on_the_real_disk(13);
+}
+
+#[test]
+fn a_sample_of_modelled_steps_survives_a_power_cut_a_kill_and_an_error() {
+    on_models(13);
+}
+
+#[test]
+#[ignore = "takes a minute or two"]
 fn every_step_on_the_real_disk_survives_a_kill_and_an_error() {
-    let faults = [Fault::Kill, Fault::Error(ENOSPC), Fault::Error(EIO)];
-    try_every_point("real disk", &faults, |folder| Conditions {
-        real_root: Some(folder.into()),
-        ..Conditions::default()
-    });
+    on_the_real_disk(1);
 }
 
 #[test]
-fn every_step_survives_a_power_cut() {
-    try_every_point("modelled disk", &[Fault::PowerCut], |_| Conditions::default());
-}
-
-#[test]
-fn every_step_on_a_network_survives_a_kill_and_an_error() {
-    let faults = [Fault::Kill, Fault::Error(ENOSPC), Fault::Error(EIO)];
-    try_every_point("modelled NFS", &faults, |_| Conditions { network: true, ..Conditions::default() });
+#[ignore = "takes a minute or two"]
+fn every_modelled_step_survives_a_power_cut_a_kill_and_an_error() {
+    on_models(1);
 }

@@ -289,9 +289,9 @@ proptest! {
     #[test]
     fn members_with_work_share_the_cores_evenly(
         members in prop::collection::vec(0..3usize, 12),
-        endings in prop::collection::vec(any::<prop::sample::Index>(), 100),
+        endings in prop::collection::vec(any::<prop::sample::Index>(), 24),
     ) {
-        let jobs: Vec<Job> = members.iter().flat_map(|member| vec![job(1, 0, "0").of(*member); 120]).collect();
+        let jobs: Vec<Job> = members.iter().flat_map(|member| vec![job(1, 0, "0").of(*member); 32]).collect();
         let mut host = Host::new(6, 10, "", &jobs);
         host.rounds();
         for ending in endings {

@@ -7,7 +7,7 @@ pub mod tasks;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -18,6 +18,9 @@ use serde_json::Value;
 
 /// Generous, since it only matters when a test fails.
 pub const DEADLINE: Duration = Duration::from_secs(60);
+
+/// What the machine happens to have installed must not decide what a test sees.
+const HIDDEN: [&str; 5] = ["loginctl", "docker", "podman", "apptainer", "java"];
 
 pub struct Lab {
     root: tempfile::TempDir,
@@ -117,16 +120,26 @@ impl Lab {
         let [dir, home, bin] = ["work", "home", "bin"].map(|name| root.path().canonicalize().unwrap().join(name));
         [&dir, &home, &bin].iter().for_each(|folder| fs::create_dir(folder).unwrap());
         let lab = Self { spool: home.join(".bane/task/btrun/spool"), root, dir, home, bin, expects_damage: false };
-        // The machine's own logind must not decide what a test sees.
-        lab.stand_in("loginctl", "exit 1");
+        fs::create_dir(lab.hiding_place()).unwrap();
+        HIDDEN.iter().for_each(|name| symlink("/bin/false", lab.hiding_place().join(name)).unwrap());
         lab
+    }
+
+    fn hiding_place(&self) -> PathBuf {
+        self.root.path().join("hidden")
+    }
+
+    /// Lets the test use the machine's own program of this name.
+    pub fn reveal(&self, name: &str) {
+        fs::remove_file(self.hiding_place().join(name)).unwrap();
     }
 
     /// One of the four programs, or any other, with nothing of the real user's environment.
     pub fn command<S: AsRef<OsStr>>(&self, program: &str, args: &[S]) -> Command {
         let built = Path::new(env!("CARGO_BIN_EXE_btrun")).parent().unwrap();
         let mut command = Command::new(if program.starts_with("btrun") { built.join(program) } else { program.into() });
-        let path = format!("{}:{}:{}", self.bin.display(), built.display(), std::env::var("PATH").unwrap());
+        let path = [&self.bin, &self.hiding_place(), built].map(|folder| folder.display().to_string()).join(":");
+        let path = format!("{path}:{}", std::env::var("PATH").unwrap());
         command.args(args).current_dir(&self.dir).env_clear().env("HOME", &self.home).env("PATH", path);
         command.env("BTRUN_TEST_LAB", self.root.path());
         command

@@ -7,7 +7,7 @@ mod slurm;
 
 use anyhow::{Context, Result, ensure};
 
-use super::shell::{Answer, Shell};
+use crate::backend::shell::{Answer, Shell};
 use crate::job::Scheduler;
 use crate::job::units::parse_duration;
 use crate::target::catalog::{NodeSizes, Queue, SlurmStyle, usual_header};

@@ -1,0 +1,78 @@
+//! What a release has stored and printed. Add to `tests/data/format-1` and `interface`, but change nothing there.
+
+use std::fs::File;
+
+use serde_json::Value;
+
+use crate::common::Lab;
+use crate::common::tasks::COPY;
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1");
+
+/// A lab whose home folder is the stored one.
+fn format_1() -> Lab {
+    let lab = Lab::new();
+    tar::Archive::new(File::open(format!("{FORMAT_1}/home.tar")).unwrap()).unpack(&lab.home).unwrap();
+    // Its scheduler is down, which is no news.
+    ["qstat", "ssh"].iter().for_each(|name| lab.stand_in(name, "exit 255"));
+    lab
+}
+
+/// Later builds may add fields.
+#[track_caller]
+fn assert_as_recorded(now: &[Value], recording: &str) {
+    let recorded = std::fs::read_to_string(format!("{FORMAT_1}/{recording}")).unwrap();
+    assert_eq!(now.len(), recorded.lines().count());
+    for (now, then) in now.iter().zip(recorded.lines().map(|line| serde_json::from_str::<Value>(line).unwrap())) {
+        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {then}"));
+    }
+}
+
+#[test]
+fn a_spool_of_format_1_opens_whole_and_its_jobs_go_on() {
+    let lab = format_1();
+    lab.ok("btrun-q fsck");
+    assert_as_recorded(&lab.jobs(), "jobs.jsonl");
+    let log = |name: &str| lab.ok(&format!("btrun-q log --name {name}")).out;
+    assert_eq!((log("done"), log("failed")), ("fine\n".into(), "attempt 2\n".into()));
+    lab.ok("btrun-q hosts").prints("drained");
+
+    let _worker = lab.worker("btrun-worker -c 2 -m 1000 --poll 0.2 --resource licence=1");
+    lab.ok("btrun-q release --name held");
+    lab.ok("btrun-q retry --name failed");
+    for (name, printed) in [
+        ("queued", "2 100 kept\n"),
+        ("held", "script argument\n"),
+        ("running", "attempt 2\n"),
+        ("blocked", "after\n"),
+        ("after-pruned", "after\n"),
+        ("failed", "attempt 3\n"),
+        ("sandbox", "input\n"),
+        ("array*2*", "2\n"),
+    ] {
+        lab.await_state(lab.ok(&format!("btrun-q ls --all --ids --name {name}")).out.trim(), "done");
+        assert_eq!(log(name), printed, "{name}");
+    }
+}
+
+#[test]
+fn a_configuration_of_format_1_gives_the_same_requests() {
+    let lab = format_1();
+    lab.write("a.in", "");
+    let dry_run = |flags: &str| lab.ok(&format!("btrun task -t stored -d --json {flags}")).json();
+    assert_as_recorded(&["-L", "-P default", "-P far -q cpu"].map(dry_run).concat(), "requests.jsonl");
+    assert_eq!(lab.ok("btrun-worker --print-attributes").json()[0]["Cpus"], 3);
+}
+
+#[test]
+fn no_json_field_of_a_release_is_gone() {
+    let lab = Lab::with_type("", COPY, &["a.in"]);
+    lab.write("job.sub", "executable = /bin/true\nqueue\n");
+    lab.ok("btrun task -t t");
+    for line in include_str!("../data/interface/json.txt").lines() {
+        let (command, fields) = line.split_once(": ").unwrap();
+        let object = lab.ok(command).json().remove(0);
+        fields.split(' ').for_each(|field| assert!(object.get(field).is_some(), "{command} has lost {field}"));
+        assert_eq!(object.as_object().unwrap().len(), fields.split(' ').count(), "add to the snapshot: {object}");
+    }
+}

@@ -1,0 +1,69 @@
+//! Each way to install, used outside the checkout by a user without root and with an empty home folder.
+//! These install what is committed, and each is a release build.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::common::{Lab, run};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+/// Runs shell text in the checkout, with no deadline. `$PREFIX` is where it should install.
+fn install(lab: &Lab, script: &str) {
+    let mut bash = Command::new("bash");
+    bash.args(["-euc", script]).current_dir(ROOT).env("PREFIX", lab.dir.join("prefix"));
+    assert!(bash.env("CARGO_TARGET_DIR", Path::new(ROOT).join("target")).status().unwrap().success());
+}
+
+fn runs_mopac(lab: &Lab) {
+    assert_eq!(lab.names_in("prefix/bin"), ["btrun", "btrun-q", "btrun-submit", "btrun-worker"]);
+    lab.write("inputs/water.mop", include_str!("../data/mopac/water.mop"));
+    lab.write("inputs/ammonia.mop", include_str!("../data/mopac/ammonia.mop"));
+    lab.ok("mkdir empty");
+    lab.ok("chown -R 65534 ..");
+    let user = format!("{NOBODY} env -C inputs HOME={0}/empty PATH={0}/prefix/bin:/usr/bin:/bin", lab.dir.display());
+    let ran = lab.ok(&format!("{user} btrun task -t mopac")).says("2 done, 0 failed");
+    println!("{}{}", ran.err, lab.ok(&format!("{user} btrun status -t mopac")).prints("-57.79985").out);
+}
+
+#[test]
+#[ignore = "needs root and MOPAC, and takes minutes"]
+fn from_a_git_url() {
+    let lab = Lab::new();
+    install(&lab, r#"cargo install --locked --root "$PREFIX" --git "file://$PWD" btrun"#);
+    runs_mopac(&lab);
+}
+
+#[test]
+#[ignore = "needs root and MOPAC, and takes minutes"]
+fn from_the_packaged_crate() {
+    let lab = Lab::new();
+    let script = r#"cargo package --locked --no-verify --allow-dirty
+        mkdir "$PREFIX.source" && tar -C "$PREFIX.source" --strip-components 1 -xzf "$CRATE"
+        (cd "$PREFIX.source" && cargo install --locked --path . --root "$PREFIX") && rm -r "$PREFIX.source""#;
+    install(&lab, &format!("CRATE=target/package/btrun-{}.crate\n{script}", env!("CARGO_PKG_VERSION")));
+    runs_mopac(&lab);
+}
+
+#[test]
+#[ignore = "needs root, MOPAC, micromamba and a static BusyBox, and takes minutes"]
+fn from_the_tarball_also_with_glibc_2_17() {
+    let lab = Lab::new();
+    install(&lab, r#"mkdir "$PREFIX" && tar -C "$PREFIX" --strip-components 1 -xzf "$(packaging/tarball.sh)""#);
+    for file in ["man/man5/btrun-conf.5", "zsh/site-functions/_btrun", "btrun/example-types/g16.conf"] {
+        assert!(lab.has(format!("prefix/share/{file}")), "{file}");
+    }
+    runs_mopac(&lab);
+
+    let old_root = r#"mkdir -p old/{bin,proc,dev,tmp} && chmod 1777 old/tmp
+        cp -a "$0"/target/tarball/conda/x86_64-conda-linux-gnu/sysroot/lib64/. old/lib64
+        cp -r prefix old/ && cp /bin/busybox old/bin/sh
+        mount -t proc none old/proc && mount --rbind /dev old/dev
+        HOME=/tmp PATH=/prefix/bin:/bin "$(command -v chroot)" --userspec 65534:65534 old /bin/sh -ec '
+            /lib64/libc.so.6
+            id=$(btrun-submit -- /bin/sh -c "echo ran in the old root")
+            btrun-worker --until-empty && btrun-q log "$id" && btrun --version'"#;
+    let ran = run(lab.command("unshare", &["--mount", "bash", "-euc", old_root, ROOT])).exits(0);
+    println!("{}", ran.prints("version 2.17").prints("ran in the old root").out);
+}
