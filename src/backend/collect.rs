@@ -12,7 +12,8 @@ use super::shell::Shell;
 use super::transfer;
 use super::wrapper::{Trace, live_logs};
 use crate::job::{Ending, JobId, Outcome, Reason};
-use crate::run::{judged, sync_file};
+use crate::os::files::sync_file;
+use crate::run::judged;
 use crate::spool::{Claim, End, Entry, Spool};
 
 pub enum Fate {

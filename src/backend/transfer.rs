@@ -14,8 +14,8 @@ use super::header::quote_on_one_line;
 use super::shell::Shell;
 use super::wrapper::{self, SUFFIXES, Trace, file_name, run_dir};
 use crate::job::{JobId, Launch, Spec};
+use crate::os::files::{keep_aside, sync_file};
 use crate::os::run_within;
-use crate::run::{keep_aside, sync_file};
 
 /// A stalled connection is noticed much sooner, by `ssh` itself.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(3600);

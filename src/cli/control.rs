@@ -18,9 +18,6 @@ use crate::os::Host;
 use crate::spool::{Area, Entry, Job, Purpose, Spool};
 use crate::target::Demand;
 
-const MAX_PRIORITY: i32 = 1_000_000;
-const MAX_RETRIES: i64 = 1000;
-
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Control {
     /// End the job after this long, by TERM and 10 seconds later KILL
@@ -42,7 +39,7 @@ pub struct Control {
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, &ZonedDateTime::now()))]
     begin: Option<Timestamp>,
     /// Run again after a failure, up to this many times
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=MAX_RETRIES))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=Spec::MAX_RETRIES))]
     retries: Option<u32>,
     /// Run only on this host
     #[arg(long, value_name = "NAME", value_parser = Host::parse_name)]
@@ -70,6 +67,7 @@ fn parse_time_limit(text: &str) -> Result<Duration, String> {
 }
 
 pub fn parse_priority(text: &str) -> Result<i32, String> {
+    const MAX_PRIORITY: i32 = Spec::MAX_PRIORITY;
     let priority = text.trim().parse().ok().filter(|priority| (-MAX_PRIORITY..=MAX_PRIORITY).contains(priority));
     priority.ok_or(format!("a priority is a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}"))
 }

@@ -112,7 +112,9 @@ pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> 
     let (mut vigil, pace) = (Vigil::new(spool, ids), Pace::new(spool));
     let mut all_done = true;
     loop {
-        for (id, entry) in vigil.poll()? {
+        let mut ended = vigil.poll()?;
+        ended.sort_by_key(|(_, entry)| entry.as_ref().map(Entry::end_order));
+        for (id, entry) in ended {
             all_done &= spool.is_foreign() || entry.as_ref().is_none_or(|entry| bring_results(spool, entry));
             if let Some((name, what)) = mishap(spool, id, entry.as_ref())? {
                 report(format_args!("job {id} ({name}) {what}"));

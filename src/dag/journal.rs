@@ -18,6 +18,9 @@ pub struct Run {
     /// How often that job had ended before.
     pub turn: usize,
     pub spool: TextPath,
+    pub file: TextPath,
+    /// What the DAG's paths were relative to.
+    pub dir: TextPath,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +74,14 @@ impl History {
                 self.last_run = Some(run);
             }
         }
+    }
+
+    /// The folder of the last run, if what that left is not for a run of `file` in `dir` to go on from.
+    /// Finished nodes do follow a folder that is moved or copied.
+    pub fn other_folder(&self, file: &Path, dir: &Path) -> Option<&Path> {
+        let last = self.last_run.as_ref()?;
+        let is_foreign = if *last.file == *file { *last.dir != *dir } else { !self.open_jobs().is_empty() };
+        is_foreign.then_some(&last.dir)
     }
 
     /// The jobs whose end the journal does not know.

@@ -49,7 +49,9 @@ pub fn parse(file: &str, text: &[u8]) -> Result<Dag> {
                          CATEGORY and MAXJOBS"
                     ),
                 }
-                words.next().map_or(Ok(()), |word| bail!("{word} is not supported at this place of the line"))
+                words.next().map_or(Ok(()), |word| {
+                    bail!("{word} is not supported at this place of the line; names take no quotes or blanks")
+                })
             };
             take().with_context(|| format!("{file}:{line}"))?;
         }

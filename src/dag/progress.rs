@@ -13,7 +13,7 @@ pub struct Standing {
     pub step: Step,
     /// From 0.
     pub retry: u32,
-    /// Its jobs are left from an earlier run. If they are cancelled, that is no failure of this one.
+    /// Its jobs are left from an earlier run. If they fail, that is no failure of this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_inherited: bool,
 }
@@ -88,7 +88,11 @@ impl Standing {
     pub fn after(&self, node: &Node, action: Action, verdict: Verdict) -> Self {
         let (step, retry) = match action {
             Action::Pre if verdict.code == 0 => (Step::Prepared, self.retry),
-            Action::Submit if verdict.was_cancelled && self.is_inherited => return Self::default(),
+            Action::Submit
+                if self.is_inherited && (verdict.was_cancelled || verdict.code != 0 && node.post.is_none()) =>
+            {
+                return Self::default();
+            }
             Action::Submit if node.post.is_some() => {
                 (Step::Post { code: verdict.code, job: self.step.jobs().last().copied() }, self.retry)
             }

@@ -35,6 +35,9 @@ impl Script {
                 "$RETURN" => Arg::Return,
                 "$JOBID" => Arg::JobId,
                 "$PRE_SCRIPT_RETURN" => Arg::PreScriptReturn,
+                _ if word.starts_with(['"', '\'', '#']) => {
+                    bail!("a script's arguments end at blanks, and take no quotes and no comment: {word}")
+                }
                 _ if word.starts_with('$') => bail!("the script macro {word} is not supported"),
                 _ => Arg::Text(word.into()),
             })

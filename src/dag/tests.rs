@@ -122,7 +122,13 @@ fn a_category_admits_the_most_urgent_nodes() {
 #[test]
 fn the_journal_has_one_holder_and_tells_a_restart_from_a_new_run() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, run) = (folder.path().join("x.dag"), |turn| Run { job: id(0), turn, spool: Default::default() });
+    let (file, run) = (folder.path().join("x.dag"), |turn| Run {
+        job: id(0),
+        turn,
+        spool: Default::default(),
+        file: Default::default(),
+        dir: Default::default(),
+    });
     let failed = Standing { step: Step::Failed("why".into()), retry: 2, is_inherited: false };
     let mut journal = Journal::open(&file).unwrap();
     journal.begin(run(0), false).unwrap();

@@ -16,6 +16,10 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// With `BASIC_PATH`, what a job gets even if it is to inherit nothing.
+    pub const BASIC_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
+    pub const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
     /// NUL-terminated entries, each led by a letter: any other byte may occur in a value.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = format!("U{:o}\0", self.umask).into_bytes();

@@ -15,8 +15,13 @@ const OPERATORS: [&[&str]; 6] =
 #[serde(untagged)]
 pub enum Value {
     Bool(bool),
+    #[serde(serialize_with = "whole_if_possible")]
     Number(f64),
     Text(String),
+}
+
+fn whole_if_possible<S: serde::Serializer>(number: &f64, to: S) -> Result<S::Ok, S::Error> {
+    if *number as i64 as f64 == *number { to.serialize_i64(*number as i64) } else { to.serialize_f64(*number) }
 }
 
 impl Value {
@@ -215,6 +220,9 @@ impl<'a> Parser<'a> {
         match Value::typed(word) {
             _ if self.rest.starts_with('(') => Err(format!("btrun cannot evaluate the function {word}")),
             _ if lower == "undefined" => Ok(Node::Constant(None)),
+            Value::Text(_) if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                Err(format!("{word} is no number: leave out the unit; Memory is in MiB"))
+            }
             Value::Text(_) if name.contains(['.', '-']) || lower.starts_with("request") => {
                 Err(format!("btrun cannot evaluate {word}: it knows only the attributes of hosts"))
             }

@@ -138,6 +138,7 @@ pub struct Parallel {
 }
 
 impl Parallel {
+    pub const MAX_NODES: i64 = 4096;
     /// Stands for the node's number in arguments, variables and the names of streams.
     pub const NODE_MARK: &str = "#pArAlLeLnOdE#";
 }
@@ -163,6 +164,22 @@ impl Container {
 }
 
 impl Setting {
+    /// Refuses what cannot go together.
+    pub fn check(&self) -> Result<(), String> {
+        let needs_sandbox = self.transfer.as_ref().is_some_and(|transfer| transfer.unless_in_domain.is_none());
+        Err(match (&self.universe, &self.checkpoint) {
+            (Universe::Parallel(Parallel { nodes: 0, .. }), _) => "a parallel job needs at least one node".into(),
+            (Universe::Parallel(_), Some(_)) => "a parallel job cannot have checkpoints: submit it without them".into(),
+            (Universe::Parallel(Parallel { nodes: 2.., .. }), _) if needs_sandbox => {
+                "several nodes cannot share a sandbox: submit it without file transfer, from a folder that all hosts have".into()
+            }
+            (universe, Some(Checkpoint { exit_code: None, .. })) if *universe != Universe::Vanilla => {
+                format!("CRIU cannot checkpoint a job of the {} universe", universe.name())
+            }
+            _ => return Ok(()),
+        })
+    }
+
     /// All that a host has to offer, the user's expression included.
     pub fn all_requirements(&self) -> Option<String> {
         let of_universe = match &self.universe {

@@ -70,6 +70,9 @@ pub struct Spec {
 }
 
 impl Spec {
+    pub const MAX_PRIORITY: i32 = 1_000_000;
+    pub const MAX_RETRIES: i64 = 1000;
+
     /// A script on one core, with every option at its default.
     pub fn new(name: String, user: String, workdir: TextPath) -> Self {
         Self {

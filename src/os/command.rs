@@ -24,6 +24,26 @@ pub fn find_program(program: &OsStr, path: Option<&OsStr>, workdir: &Path) -> Op
     folders.map(|folder| workdir.join(folder).join(program)).find(runnable)
 }
 
+/// For a job's command, which also gets the usual folders if its `PATH` lacks them.
+pub fn require_program(program: &OsStr, path: Option<&OsStr>, workdir: &Path) -> anyhow::Result<PathBuf> {
+    let found = find_program(program, path, workdir).or_else(|| find_program(program, None, workdir));
+    found.ok_or_else(|| anyhow::anyhow!("{}: command not found, or not executable", program.display()))
+}
+
+/// The kernel says only "No such file" of a script whose interpreter it cannot find.
+pub fn cannot_start(program: &Path, error: io::Error) -> anyhow::Error {
+    let mut start = Vec::new();
+    let _ =
+        std::fs::File::open(program).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 256), &mut start));
+    let line = start.split(|byte| *byte == b'\n').next().and_then(|line| line.strip_prefix(b"#!"));
+    let why = match line.filter(|_| error.kind() == io::ErrorKind::NotFound) {
+        Some([.., b'\r']) => "it has Windows line ends: convert it with dos2unix".into(),
+        Some(line) => format!("its first line names {}, which is missing", String::from_utf8_lossy(line.trim_ascii())),
+        None => error.to_string(),
+    };
+    anyhow::anyhow!("cannot start {}: {why}", program.display())
+}
+
 /// This very program under another name, which works even after an upgrade replaced its file.
 pub fn respawn_self(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");

@@ -3,6 +3,7 @@
 mod account;
 mod bell;
 mod command;
+pub mod files;
 mod identity;
 pub mod logind;
 mod mount;
@@ -11,7 +12,7 @@ pub mod typed_file;
 
 pub use account::{bane_dir, current_umask, home_dir, name_of_user, user_name};
 pub use bell::{Bell, Ringer};
-pub use command::{find_program, output_within, respawn_self, run_within};
+pub use command::{cannot_start, find_program, output_within, require_program, respawn_self, run_within};
 pub use identity::{Actor, Host, Instance, Liveness, Process};
 pub use mount::Mount;
 

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use nix::libc;
 
 use super::limits::Excess;
-use super::outputs;
 use super::start::Started;
 use super::universe::{EVICT_SIGNAL, Exit};
 use super::watch::{Ended, Interruption};
@@ -23,7 +22,8 @@ pub fn ending(spec: &Spec, started: &Started, ended: &Ended, exit: Option<Exit>,
     let status = exit.as_ref().map_or(Some(ended.status), Exit::status);
     let finished_at = Timestamp::now();
     let task = spec.task.as_ref();
-    let saved = started.streams.sync().and_then(|()| task.map_or(Ok(()), |task| outputs::sync_file(&task.output)));
+    let saved =
+        started.streams.sync().and_then(|()| task.map_or(Ok(()), |task| crate::os::files::sync_file(&task.output)));
     let outcome = match ended.interruption {
         Some(Interruption::TimedOut) => {
             let limit = brief_duration(Duration::from_millis(spec.time_limit_ms.unwrap_or_default()));

@@ -31,7 +31,6 @@ pub use ending::judged;
 pub use environment::{MPI_BINDING, THREAD_COUNTS};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-pub use outputs::{keep_aside, sync_file};
 pub use protocol::{Assignment, Placement, Reply, SUPERVISE_FLAG};
 use recorder::Recorder;
 use tenure::Keeper;

@@ -1,7 +1,7 @@
 //! A job's output files: never overwritten by a later attempt, and on disk before it counts as done.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::fs::{File, OpenOptions};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 
 use crate::job::StoredSpec;
+use crate::os::files::{keep_aside, sync_folder};
 
 /// Standard output and error, open for one attempt.
 pub struct Streams {
@@ -62,7 +63,7 @@ impl Streams {
                 file.sync_all().context("its standard output or error cannot be saved")?;
             }
         }
-        self.named.iter().filter(|path| path.is_file()).try_for_each(|path| sync_name(path))
+        self.named.iter().filter(|path| path.is_file()).filter_map(|path| path.parent()).try_for_each(sync_folder)
     }
 }
 
@@ -72,40 +73,4 @@ pub fn open_named(path: &Path, replace: bool) -> io::Result<File> {
     let file = OpenOptions::new().write(true).create(true).truncate(replace).custom_flags(flags).open(path)?;
     fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
     Ok(file)
-}
-
-/// Renames an existing file to `NAME.1`, or the next free number. A straggler that still has it open
-/// then writes there, and not into the new attempt's output.
-pub fn keep_aside(path: &Path) -> Result<()> {
-    // Opening the folder drops an NFS client's cached belief that the file is absent.
-    let _ = path.parent().map(File::open);
-    if !path.is_file() {
-        return Ok(());
-    }
-    let numbered = |number: u32| {
-        let mut name = path.as_os_str().to_owned();
-        name.push(format!(".{number}"));
-        PathBuf::from(name)
-    };
-    let free = (1..u32::MAX).map(numbered).find(|name| name.symlink_metadata().is_err()).context("no free name")?;
-    match fs::rename(path, &free) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        moved => moved.with_context(|| format!("cannot keep the old {} aside", path.display())),
-    }
-}
-
-/// Makes a file that the job wrote durable, with its name.
-pub fn sync_file(path: &Path) -> Result<()> {
-    if path.is_file() {
-        File::open(path).and_then(|file| file.sync_all()).with_context(|| format!("cannot save {}", path.display()))?;
-    }
-    sync_name(path)
-}
-
-fn sync_name(path: &Path) -> Result<()> {
-    let Some(folder) = path.parent() else { return Ok(()) };
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => Ok(()),
-        synced => synced.with_context(|| format!("cannot save {}", folder.display())),
-    }
 }

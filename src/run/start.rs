@@ -6,16 +6,17 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::libc;
 use nix::sys::stat::{Mode, umask};
 
 use super::limits::Limits;
-use super::outputs::{Streams, keep_aside};
+use super::outputs::Streams;
 use super::universe::{Briefing, STAGE_FLAG};
 use super::{environment, tree};
 use crate::job::{Attempt, Start, TaskInfo, script};
-use crate::os::{find_program, respawn_self};
+use crate::os::files::keep_aside;
+use crate::os::{cannot_start, require_program, respawn_self};
 use crate::spool::Runnable;
 
 pub struct Started {
@@ -64,7 +65,7 @@ pub fn start(
             }
             spawned => spawned,
         };
-        let child = child.with_context(|| format!("cannot start {}", program.display()))?;
+        let child = child.map_err(|error| cannot_start(&program, error))?;
         Ok(Started { pid: child.id() as i32, streams })
     });
     umask(own_umask);
@@ -126,9 +127,7 @@ fn command_line(
 ) -> Result<(PathBuf, Vec<OsString>)> {
     let spec = &job.stored.spec;
     let path = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
-    let find = |program: &OsStr| {
-        find_program(program, path, &spec.workdir).or_else(|| find_program(program, None, &spec.workdir))
-    };
+    let find = |program: &OsStr| require_program(program, path, &spec.workdir);
     let words = match spec.start {
         Start::Words => script::to_words(&job.script).context("its script holds no command")?,
         Start::Script => {
@@ -137,15 +136,12 @@ fn command_line(
             if let [env, program, script, ..] = &words[..]
                 && script == script_path
                 && env == "/usr/bin/env"
-                && find(program).is_some()
+                && find(program).is_ok()
             {
                 words.remove(0);
             }
             words
         }
     };
-    match find(&words[0]) {
-        Some(program) => Ok((program, words)),
-        None => bail!("{}: command not found, or not executable", words[0].display()),
-    }
+    Ok((find(&words[0])?, words))
 }

@@ -27,7 +27,7 @@ const ENDING_POLL: Duration = Duration::from_millis(50);
 /// programs answer TERM by saving their state and leaving.
 const SHUTDOWN_WINDOW: Duration = Duration::from_secs(120);
 /// A shutdown's TERM may reach the job first.
-const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
+pub(super) const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
 const TREE: Tree = Tree::BelowThisProcess;
 
 #[derive(Clone, Copy)]

@@ -82,6 +82,10 @@ impl Spool {
             let missed = ending.finished_at.duration_since(attempt.started_at).as_millis().max(0) as u64 / every.max(1);
             let next =
                 attempt.started_at.checked_add(std::time::Duration::from_millis(every.saturating_mul(missed + 1)));
+            // The next run starts afresh. If a checkpoint cannot be removed, it goes on from there.
+            for shelf in [super::Shelf::checkpoints(&dir), super::Shelf::sandboxes(&dir)] {
+                let _ = shelf.remove(..=attempt.number);
+            }
             self.put_off(claim, next.unwrap_or(jiff::Timestamp::MAX))?;
             return self.requeue_as(claim, Ticket { attempts, is_blocked: true, ..claim.ticket.clone() });
         }

@@ -94,6 +94,11 @@ fn listed(job: &NewJob, transfer: &Transfer) -> Vec<Item> {
     items
 }
 
+/// What a submit of this job copies into the spool.
+pub fn copied_files(job: &NewJob) -> Vec<PathBuf> {
+    transfer_of(&job.spec).into_iter().flat_map(|transfer| listed(job, transfer)).map(|item| item.source).collect()
+}
+
 /// Every file once. Two files for one name are an error, where HTCondor would let the later win.
 fn expanded(listed: &[Item]) -> Result<Vec<Item>> {
     let (mut items, mut sources) = (Vec::new(), HashMap::new());

@@ -4,13 +4,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use tar::{EntryType, Header};
+
+use crate::os::files::{keep_aside, numbered_name, sync_folder};
 
 /// The folder of a parcel that holds the job's own files.
 pub const WORK: &str = "work";
@@ -32,6 +34,8 @@ pub struct Item {
 /// Where an entry goes.
 pub enum Place {
     Replace(PathBuf),
+    /// A file that is there is kept under a number.
+    Succeed(PathBuf),
     Append(PathBuf),
 }
 
@@ -39,9 +43,9 @@ pub enum Place {
 pub type Placer<'a> = &'a dyn Fn(&Path) -> Option<Place>;
 
 enum Content<'a> {
-    Folder,
+    Folder { mode: u32 },
     Link(PathBuf),
-    File { data: &'a mut dyn Read, length: u64, mode: u32, modified: u64 },
+    File { data: &'a mut dyn Read, length: u64, mode: u32, modified: SystemTime },
 }
 
 impl Item {
@@ -72,8 +76,12 @@ impl Item {
         }
         let mut file = File::open(&self.source).with_context(failed)?;
         let found: Metadata = file.metadata().with_context(failed)?;
-        let (length, mode, modified) = (found.len(), found.mode() & 0o777, found.mtime().max(0) as u64);
-        take(if found.is_dir() { Content::Folder } else { Content::File { data: &mut file, length, mode, modified } })
+        let (length, mode, modified) = (found.len(), found.mode() & 0o777, found.modified()?);
+        take(if found.is_dir() {
+            Content::Folder { mode }
+        } else {
+            Content::File { data: &mut file, length, mode, modified }
+        })
     }
 }
 
@@ -91,7 +99,8 @@ pub fn pack(path: &Path, items: &[Item]) -> Result<()> {
         header.set_size(0);
         header.set_mode(0o755);
         match content {
-            Content::Folder => {
+            Content::Folder { mode } => {
+                header.set_mode(mode);
                 header.set_entry_type(EntryType::Directory);
                 parcel.append_data(&mut header, name, io::empty())?;
             }
@@ -102,7 +111,7 @@ pub fn pack(path: &Path, items: &[Item]) -> Result<()> {
             Content::File { data, length, mode, modified } => {
                 header.set_size(length);
                 header.set_mode(mode);
-                header.set_mtime(modified);
+                header.set_mtime(modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs());
                 let mut data = data.take(length);
                 parcel.append_data(&mut header, name, &mut data)?;
                 ensure!(data.limit() == 0, "it shrank while it was read");
@@ -115,7 +124,7 @@ pub fn pack(path: &Path, items: &[Item]) -> Result<()> {
             add(&item.name, content).with_context(|| format!("cannot pack {}", item.source.display()))
         })?;
     }
-    add(END.as_ref(), Content::Folder)?;
+    add(END.as_ref(), Content::Folder { mode: 0o755 })?;
     Ok(parcel.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?)
 }
 
@@ -124,15 +133,22 @@ pub struct Unpacker<'a> {
     place: Placer<'a>,
     /// The folders whose names have yet to be synced; `None` if nothing need survive a power cut.
     unsynced: Option<BTreeSet<PathBuf>>,
+    /// For results that have waited, when they were packed.
+    packed_at: Option<SystemTime>,
 }
 
 impl<'a> Unpacker<'a> {
     pub fn durable(place: Placer<'a>) -> Self {
-        Self { place, unsynced: Some(BTreeSet::new()) }
+        Self { place, unsynced: Some(BTreeSet::new()), packed_at: None }
+    }
+
+    /// A file that has changed since `packed_at` stays, and the parcel's gets a numbered name.
+    pub fn belated(place: Placer<'a>, packed_at: SystemTime) -> Self {
+        Self { packed_at: Some(packed_at), ..Self::durable(place) }
     }
 
     pub fn for_scratch(place: Placer<'a>) -> Self {
-        Self { place, unsynced: None }
+        Self { place, unsynced: None, packed_at: None }
     }
 
     pub fn unpack(mut self, parcel: &File) -> Result<()> {
@@ -145,12 +161,14 @@ impl<'a> Unpacker<'a> {
             ensure!(stays_inside(&name), "its copy in the spool is damaged: it names {}", name.display());
             let content = match header.entry_type() {
                 EntryType::Directory if name == Path::new(END) => return self.finish(),
-                EntryType::Directory => Content::Folder,
+                EntryType::Directory => Content::Folder { mode: header.mode()? },
                 EntryType::Symlink => Content::Link(entry.link_name()?.unwrap_or_default().into_owned()),
                 _ => Content::File {
                     length: entry.size(),
                     mode: header.mode()?,
-                    modified: header.mtime()?,
+                    modified: SystemTime::UNIX_EPOCH
+                        .checked_add(Duration::from_secs(header.mtime()?))
+                        .context("its copy in the spool is damaged")?,
                     data: &mut entry,
                 },
             };
@@ -172,10 +190,17 @@ impl<'a> Unpacker<'a> {
     fn put(&mut self, name: &Path, content: Content) -> Result<()> {
         let (path, appends) = match (self.place)(name) {
             None => return Ok(()),
+            Some(Place::Replace(path) | Place::Succeed(path)) if self.is_newer(&path) => (numbered_name(&path)?, false),
             Some(Place::Replace(path)) => (path, false),
+            Some(Place::Succeed(path)) => (keep_aside(&path).map(|()| path)?, false),
             Some(Place::Append(path)) => (path, true),
         };
         self.write(&path, appends, content).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn is_newer(&self, path: &Path) -> bool {
+        let changed_at = || path.metadata().ok().filter(Metadata::is_file)?.modified().ok();
+        self.packed_at.is_some_and(|packed_at| changed_at().is_some_and(|at| at > packed_at))
     }
 
     fn make_folder(&mut self, folder: &Path) -> io::Result<()> {
@@ -194,7 +219,13 @@ impl<'a> Unpacker<'a> {
         self.make_folder(folder)?;
         let draft = folder.join(format!(".btrun-{:016x}", rand::random::<u64>()));
         let drafted = match content {
-            Content::Folder => return Ok(self.make_folder(path)?),
+            Content::Folder { mode } => {
+                let is_new = !path.exists();
+                self.make_folder(path)?;
+                // Its owner has yet to fill it.
+                let _ = is_new.then(|| fs::set_permissions(path, Permissions::from_mode(mode & 0o777 | 0o700)));
+                return Ok(());
+            }
             Content::Link(target) => symlink(target, &draft).map_err(Into::into),
             // A device such as /dev/null must not be replaced.
             Content::File { data, length, .. } if appends || path.exists() && !path.is_file() => {
@@ -207,8 +238,8 @@ impl<'a> Unpacker<'a> {
                 fill(&file, data, length).and_then(|()| {
                     // Some file systems keep neither, and the content is what counts.
                     let _ = file.set_permissions(Permissions::from_mode(mode & 0o777));
-                    let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(modified));
-                    let _ = time.map(|time| file.set_modified(time));
+                    // A worker's fast clock must not make it look newer than later results.
+                    let _ = file.set_modified(self.packed_at.map_or(modified, |packed_at| packed_at.min(modified)));
                     self.sync(&file)
                 })
             }
@@ -228,11 +259,4 @@ fn fill(file: &File, data: &mut dyn Read, length: u64) -> Result<()> {
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);
     ensure!(io::copy(&mut data.take(length), &mut writer)? == length, "its source is cut short");
     Ok(writer.flush()?)
-}
-
-pub(super) fn sync_folder(folder: &Path) -> Result<()> {
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => Ok(()),
-        synced => synced.with_context(|| format!("cannot save {}", folder.display())),
-    }
 }

@@ -24,6 +24,11 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// Sorts by the time of the end, so that later results are delivered later.
+    pub fn end_order(&self) -> u64 {
+        if let Self::Finished(finished) = self { finished.order } else { u64::MAX }
+    }
+
     pub fn id(&self) -> JobId {
         match self {
             Self::Waiting(Waiting { ticket, .. })

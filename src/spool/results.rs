@@ -13,8 +13,11 @@ use super::{Entry, Finished, Shelf, Spool};
 use crate::job::StoredSpec;
 use crate::os;
 
-/// Where the result of this name in a parcel belongs.
-pub fn home_of(stored: &StoredSpec, name: &Path) -> Option<Place> {
+/// A job has it while its only results are in its directory, in a form that only a retry can deliver.
+pub const UNDELIVERED_FILE: &str = "undelivered";
+
+/// Where the result of this name in an attempt's parcel belongs.
+pub fn home_of(stored: &StoredSpec, attempt: u32, name: &Path) -> Option<Place> {
     let spec = &stored.spec;
     if let Ok(name) = name.strip_prefix(WORK) {
         let mut remaps = transfer_of(spec)?.remaps.iter();
@@ -28,7 +31,11 @@ pub fn home_of(stored: &StoredSpec, name: &Path) -> Option<Place> {
     }
     let mut streams = STREAMS.iter().zip(spec.stream_paths(stored.id));
     let path = streams.find(|(folder, _)| name.starts_with(folder))?.1?.with_file_name(name.file_name()?);
-    Some(if spec.streams.shared { Place::Append(path) } else { Place::Replace(path) })
+    Some(match attempt {
+        _ if spec.streams.shared => Place::Append(path),
+        ..=1 => Place::Replace(path),
+        _ => Place::Succeed(path),
+    })
 }
 
 /// Where results are to go.
@@ -69,17 +76,19 @@ impl Spool {
     /// Whether deleting the job could destroy results.
     pub fn has_undelivered(&self, job: &Finished) -> super::Result<bool> {
         let dir = self.finished_dir(job);
-        Ok(self.exists(&dir.join(ORIGIN_FILE))? && !self.waiting_results(&dir).is_ok_and(|left| left.is_empty()))
+        Ok(self.exists(&dir.join(UNDELIVERED_FILE))?
+            || self.exists(&dir.join(ORIGIN_FILE))? && !self.waiting_results(&dir).is_ok_and(|left| left.is_empty()))
     }
 
     /// Delivers the results of the attempts before `next`, oldest first, and says whether there were any.
     /// Each parcel is removed once its files are on disk.
-    pub fn deliver(&self, job_dir: &Path, next: u32, place: &dyn Fn(&Path) -> Option<Place>) -> Result<bool> {
+    pub fn deliver(&self, job_dir: &Path, next: u32, place: &dyn Fn(u32, &Path) -> Option<Place>) -> Result<bool> {
         let (shelf, mut numbers) = (Shelf::results(job_dir), self.waiting_results(job_dir)?);
         numbers.retain(|number| *number < next);
         for number in &numbers {
-            if let Some(parcel) = shelf.open(*number)? {
-                Unpacker::durable(place).unpack(&parcel)?;
+            let locked = shelf.lock(*number)?;
+            if let Some(parcel) = &locked {
+                Unpacker::belated(&|name| place(*number, name), parcel.metadata()?.modified()?).unpack(parcel)?;
             }
             shelf.remove(..=*number)?;
         }
@@ -102,7 +111,8 @@ impl Spool {
         let stored = self.load_spec(&dir, entry.id())?;
         let folder = match destination {
             Destination::Into(folder) => {
-                let place = |name: &Path| Some(Place::Replace(folder.join(name.iter().skip(1).collect::<PathBuf>())));
+                let place =
+                    |_, name: &Path| Some(Place::Succeed(folder.join(name.iter().skip(1).collect::<PathBuf>())));
                 return self.deliver(&dir, next, &place).map(|_| Fetched::Into(folder.into()));
             }
             Destination::HomeIfHere => {
@@ -115,6 +125,7 @@ impl Spool {
             Destination::Home => &stored.spec.workdir,
         };
         ensure!(folder.is_dir(), "its folder {} does not exist on this host", folder.display());
-        self.deliver(&dir, next, &|name| home_of(&stored, name)).map(|_| Fetched::Into(folder.to_path_buf()))
+        self.deliver(&dir, next, &|attempt, name| home_of(&stored, attempt, name))
+            .map(|_| Fetched::Into(folder.to_path_buf()))
     }
 }

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::parcel::{self, Item, sync_folder};
+use super::parcel::{self, Item};
 use crate::job::Attempt;
+use crate::os::files::sync_folder;
 
 pub struct Shelf<'a> {
     job_dir: &'a Path,
@@ -61,6 +62,15 @@ impl<'a> Shelf<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             file => file.map(Some).with_context(|| format!("cannot read {}.{number}.tar", self.kind)),
         }
+    }
+
+    /// Like `open`, and others who ask wait until the file is closed.
+    pub fn lock(&self, number: u32) -> Result<Option<File>> {
+        // NFS locks only what is open for writing.
+        let Ok(file) = File::options().read(true).write(true).open(self.path(number)) else { return self.open(number) };
+        // Without locks, the worst is that two deliveries at once append a stream twice.
+        let _ = file.lock();
+        Ok(self.open(number)?.map(|_| file))
     }
 
     pub fn latest(&self) -> Result<Option<File>> {

@@ -10,15 +10,14 @@ use nix::sys::signal::Signal;
 use super::macros::Macros;
 use super::text::{self, arguments, encode, entries, unquoted};
 use super::universe::{self, Kind};
-use super::{Described, environment, grid, transfer};
+use super::{Described, Missing, environment, grid, transfer};
 use crate::job::units::MAX_CORES;
 use crate::job::{
     Named, NewJob, Parallel, Requirement, Resources, Setting, Spec, Start, Streams, TextPath, Universe, parse_named,
     script,
 };
 
-const MAX_PRIORITY: i64 = 1_000_000;
-const MAX_RETRIES: i64 = 1000;
+const MAX_PRIORITY: i64 = Spec::MAX_PRIORITY as i64;
 const MAX_NAME_CHARS: usize = 256;
 pub const MAX_SECONDS: i64 = 10 * 366 * 86_400;
 
@@ -34,13 +33,14 @@ pub fn describe(keys: &Macros, place: &str) -> Result<Described> {
     keys.review_unhonoured()?;
     let kind = Kind::of(keys)?;
     let workdir = keys.parsed(&["initialdir", "initial_dir", "iwd"], |stated| {
-        let dir = keys.origin.dir.join(text::path(stated)).canonicalize().ok().filter(|dir| dir.is_dir());
-        dir.with_context(|| format!("there is no folder {stated}"))
+        let dir = keys.origin.dir.join(text::path(unquoted(stated))).canonicalize().ok().filter(|dir| dir.is_dir());
+        dir.with_context(|| Missing(format!("there is no folder {stated}")))
     })?;
     let workdir = workdir.unwrap_or_else(|| keys.origin.dir.clone());
     let command = command(keys, kind, &workdir, place)?;
     let (mut spec, launch) = (spec(keys, kind, &workdir)?, environment::launch(keys)?);
-    let stdin = keys.text(&["input", "stdin"])?.filter(|name| name != "/dev/null").map(|name| text::path(&name));
+    let stdin =
+        keys.text(&["input", "stdin"])?.filter(|name| name != "/dev/null").map(|name| text::path(unquoted(&name)));
     let described = if kind == Kind::Grid {
         let (job, grid) = grid::describe(keys, spec, command, stdin, place)?;
         Described { job, launch, grid: Some(grid) }
@@ -59,6 +59,7 @@ pub fn describe(keys: &Macros, place: &str) -> Result<Described> {
             success_exit_code: keys.number(&["success_exit_code"], 0..=255)?.unwrap_or(0) as i32,
             ..Setting::default()
         };
+        setting.check().map_err(|why| anyhow!("{place}: {why}"))?;
         let checkpoint_code = setting.checkpoint.as_ref().and_then(|checkpoint| checkpoint.exit_code);
         ensure!(
             checkpoint_code != Some(setting.success_exit_code),
@@ -80,7 +81,7 @@ fn mentions_node(Described { job, launch, .. }: &Described) -> bool {
 }
 
 fn command(keys: &Macros, kind: Kind, workdir: &Path, place: &str) -> Result<Command> {
-    let executable = keys.text(&["executable"])?.map(|name| text::path(&name));
+    let executable = keys.text(&["executable"])?.map(|name| text::path(unquoted(&name)));
     if kind == Kind::Vm {
         // There, the executable is only a label.
         return Ok(Command { words: Vec::new(), is_own_file: false });
@@ -112,8 +113,9 @@ fn spec(keys: &Macros, kind: Kind, workdir: &Path) -> Result<Spec> {
     let name = if is_stated { label } else { label.trim_end_matches('/').rsplit('/').next().unwrap_or(label) };
     let name = TextPath::escaped(text::path(&name.chars().take(MAX_NAME_CHARS).collect::<String>()));
     // In a stream's name, btrun gives `%` a meaning and HTCondor does not.
-    let stream = |names| keys.parsed(names, |name| Ok(text::path(&name.replace('%', "%%")).into()));
-    let seconds = keys.number(&["allowed_execute_duration", "allowed_job_duration"], 1..=MAX_SECONDS)?;
+    let stream = |names| keys.parsed(names, |name| Ok(text::path(&unquoted(name).replace('%', "%%")).into()));
+    let limit = |key| keys.number(&[key], 1..=MAX_SECONDS);
+    let seconds = [limit("allowed_execute_duration")?, limit("allowed_job_duration")?].into_iter().flatten().min();
     let begin = keys.number(&["deferral_time"], 0..=Timestamp::MAX.as_second())?;
     // The local universe is outside the accounting, so there its requests are warned about.
     let is_accounted = kind != Kind::Local;
@@ -124,7 +126,7 @@ fn spec(keys: &Macros, kind: Kind, workdir: &Path) -> Result<Spec> {
         priority: keys.number(&["priority", "prio"], -MAX_PRIORITY..=MAX_PRIORITY)?.unwrap_or(0) as i32,
         hold: keys.flag("hold")?.unwrap_or(false),
         begin: begin.map(Timestamp::from_second).transpose()?,
-        retries: keys.number(&["max_retries"], 0..=MAX_RETRIES)?.unwrap_or(0) as u32,
+        retries: keys.number(&["max_retries"], 0..=Spec::MAX_RETRIES)?.unwrap_or(0) as u32,
         time_limit_ms: seconds.map(|seconds| seconds as u64 * 1000),
         streams: Streams {
             stdout: stream(&["output", "stdout"])?,

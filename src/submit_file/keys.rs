@@ -48,6 +48,9 @@ impl Macros<'_> {
     pub fn parsed<T>(&self, names: &[&str], parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         for name in names {
             if let Some(value) = self.value(name).with_context(|| self.about(name))? {
+                if value.contains(" #") && !value.ends_with('"') {
+                    self.warn(format!("{}: {}", self.about(name), text::NO_COMMENT));
+                }
                 return parse(&value).map(Some).with_context(|| self.about(name));
             }
         }
@@ -69,7 +72,7 @@ impl Macros<'_> {
 
     pub fn number(&self, names: &[&str], range: RangeInclusive<i64>) -> Result<Option<i64>> {
         self.parsed(names, |value| {
-            let number = arithmetic::real(value)?;
+            let number = arithmetic::real(unquoted(value))?;
             let is_allowed = number.fract() == 0.0 && range.contains(&(number as i64));
             ensure!(is_allowed, "it takes a whole number from {} to {}", range.start(), range.end());
             Ok(number as i64)
@@ -79,6 +82,7 @@ impl Macros<'_> {
     /// In MiB.
     pub fn memory(&self, names: &[&str]) -> Result<Option<u64>> {
         self.parsed(names, |value| {
+            let value = unquoted(value);
             let amount = arithmetic::real(value).map_or(value.into(), |mib| mib.to_string());
             parse_memory(&amount).map_err(|why| anyhow!("btrun cannot evaluate '{value}': {why}"))
         })
@@ -127,7 +131,7 @@ impl Macros<'_> {
 
     pub fn warn_of_unused(&self) {
         for (key, _) in self.definitions(|_| true).into_iter().filter(|(_, line)| !line.is_used.get()) {
-            self.ignore(key, "btrun has no such key for these jobs, and none of them uses it as a macro");
+            self.ignore(key, "no job that is queued after it has such a key, or uses it as a macro");
         }
     }
 }

@@ -14,6 +14,9 @@ const MAX_DEPTH: usize = 32;
 const MAX_VALUE_BYTES: usize = 1 << 20;
 /// For one value. Macros that double at each level can be endless and yet stay empty.
 const MAX_EXPANSIONS: usize = 100_000;
+/// Searching this many bytes for a closing parenthesis counts as one macro.
+const BYTES_PER_EXPANSION: usize = 64;
+const NUMBERS: [&str; 5] = ["process", "procid", "row", "itemindex", "step"];
 const MAX_WARNINGS: usize = 100;
 /// A DAG defines them for every node, which need not use them.
 const OF_A_DAG: [&str; 2] = ["job", "retry"];
@@ -31,11 +34,13 @@ pub struct Definition {
 pub struct Macros<'a> {
     pub origin: &'a Origin<'a>,
     defined: HashMap<String, Definition>,
-    /// What a job's number and item define, which beats the file's lines.
+    /// What a job's item and then its `NUMBERS` define, which beats the file's lines.
     of_job: Vec<(String, String)>,
+    has_used_item: Cell<bool>,
     cluster: i64,
     file: String,
     expansions: Cell<usize>,
+    expansions_of_job: Cell<u64>,
     expanded_bytes: Cell<u64>,
     warnings: RefCell<Vec<String>>,
 }
@@ -54,7 +59,9 @@ impl<'a> Macros<'a> {
             // No counter is shared between hosts, and the time tells submits apart.
             cluster: jiff::Timestamp::now().as_microsecond(),
             file: decode(file.as_os_str().as_encoded_bytes()),
+            has_used_item: Cell::new(false),
             expansions: Cell::new(0),
+            expansions_of_job: Cell::new(0),
             expanded_bytes: Cell::new(0),
             warnings: RefCell::default(),
         }
@@ -71,7 +78,8 @@ impl<'a> Macros<'a> {
             own.push_str(&rest[..start]);
             let is_own = body.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
                 && body[name.len()..].starts_with([')', ':']);
-            if let Some(end) = is_own.then(|| closing(body)).flatten() {
+            if is_own {
+                let end = closing(body).with_context(|| format!("{name}: a parenthesis is not closed"))?;
                 let default = body[..end].split_once(':').map_or("", |(_, default)| default);
                 own.push_str(earlier.map_or(default, |earlier| &earlier.value));
                 (rest, extends) = (&body[end + 1..], true);
@@ -109,12 +117,18 @@ impl<'a> Macros<'a> {
     }
 
     pub fn enter_job(&mut self, process: usize, row: usize, step: usize, values: Vec<(String, String)>) {
-        let numbers = [("process", process), ("procid", process), ("row", row), ("itemindex", row), ("step", step)];
+        let numbers = NUMBERS.into_iter().zip([process, process, row, row, step]);
         self.of_job = values.into_iter().chain(numbers.map(|(name, n)| (name.into(), n.to_string()))).collect();
     }
 
-    pub fn leave_job(&mut self) {
+    /// Says whether any of its jobs used its item.
+    pub fn leave_queue(&mut self) -> bool {
         self.of_job.clear();
+        self.has_used_item.take()
+    }
+
+    pub fn take_expansions(&self) -> u64 {
+        self.expansions_of_job.take()
     }
 
     pub fn take_expanded_bytes(&self) -> u64 {
@@ -166,9 +180,13 @@ impl<'a> Macros<'a> {
     pub fn look_up(&self, name: &str, depth: usize) -> Result<Option<String>> {
         let key = key_of(name);
         ensure!(depth < MAX_DEPTH, "$({name}) refers to itself, or macros nest more than {MAX_DEPTH} deep");
-        if let Some((_, value)) = self.of_job.iter().find(|(known, _)| *known == key) {
-            self.defined.get(&key).inspect(|hidden| hidden.is_used.set(true));
-            return self.expand_at(value, depth + 1).map(Some);
+        if let Some(index) = self.of_job.iter().position(|(known, _)| *known == key) {
+            let is_item = index + NUMBERS.len() < self.of_job.len();
+            self.has_used_item.update(|has| has || is_item);
+            if self.defined.get(&key).is_some_and(|hidden| !hidden.is_used.replace(true)) && !is_item {
+                self.ignore(&key, &format!("$({name}) is a number that each job gets; use another name"));
+            }
+            return self.expand_at(&self.of_job[index].1, depth + 1).map(Some);
         }
         if let Some(line) = self.defined.get(&key) {
             line.is_used.set(true);
@@ -203,9 +221,12 @@ impl<'a> Macros<'a> {
             }
             let length = after.find(|c: char| !c.is_ascii_alphabetic() && c != '_').unwrap_or(after.len());
             let (function, tail) = after.split_at(length);
-            self.expansions.set(self.expansions.get() + 1);
-            ensure!(self.expansions.get() <= MAX_EXPANSIONS, "a value uses at most {MAX_EXPANSIONS} macros");
             let call = tail.strip_prefix('(').and_then(|body| Some((body, closing(body)?)));
+            let searched = call.map_or(if tail.starts_with('(') { tail.len() } else { 0 }, |(_, end)| end);
+            let cost = 1 + searched / BYTES_PER_EXPANSION;
+            self.expansions.update(|so_far| so_far + cost);
+            self.expansions_of_job.update(|so_far| so_far + cost as u64);
+            ensure!(self.expansions.get() <= MAX_EXPANSIONS, "a value uses at most {MAX_EXPANSIONS} macros");
             let value = call.map(|(body, end)| self.call(function, &body[..end], depth)).transpose()?.flatten();
             match call.zip(value) {
                 Some(((body, end), value)) => {

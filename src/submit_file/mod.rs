@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod environment;
+mod files;
 mod functions;
 mod grid;
 mod job;
@@ -13,22 +14,25 @@ mod text;
 mod transfer;
 mod universe;
 
-use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use files::{Missing, require_stream_place};
 pub use grid::Grid;
 use macros::Macros;
 use queue::Queue;
 
-use crate::job::{Launch, NewJob, Spec};
+use crate::job::{Launch, NewJob, Start, script};
 use crate::os::typed_file::MIB;
 use crate::os::{self, Actor};
+use crate::spool::Batch;
 
 const MAX_FILE_BYTES: u64 = 16 * MIB;
 const MAX_JOBS: usize = 100_000;
 /// Of all jobs' commands and variables together, since they are held in memory.
 const MAX_TOTAL_BYTES: u64 = 512 * MIB;
+const MAX_TOTAL_EXPANSIONS: u64 = 20_000_000;
 
 pub struct Description {
     pub jobs: Vec<Described>,
@@ -41,6 +45,20 @@ pub struct Described {
     pub launch: Launch,
     /// For the grid universe, the scheduler that is to run it.
     pub grid: Option<Grid>,
+}
+
+impl Described {
+    pub fn words(&self) -> Vec<OsString> {
+        let mut words = script::to_words(&self.job.script).unwrap_or_default();
+        // A grid job's script ends with the redirection of its input.
+        words.truncate(words.len().saturating_sub(usize::from(self.job.spec.start == Start::Script)));
+        words
+    }
+
+    /// Runs of jobs that can be submitted together.
+    pub fn chunks(jobs: &[Self]) -> impl Iterator<Item = &[Self]> {
+        jobs.chunk_by(|a, b| a.launch == b.launch).flat_map(|alike| alike.chunks(Batch::CHUNK))
+    }
 }
 
 /// What all jobs of a description have in common.
@@ -63,18 +81,20 @@ pub fn read(path: &Path, macros: &[(String, String)], submit_dir: &Path, submitt
     };
     let mut table = Macros::new(&origin, path);
     macros.iter().try_for_each(|(name, value)| table.define_from_outside(name, value, path))?;
-    let mut maker = Maker { jobs: Vec::new(), bytes: 0, process: 0, executable: None, has_queue: false };
+    let mut maker = Maker { jobs: Vec::new(), bytes: 0, expansions: 0, process: 0, executable: None, has_queue: false };
     statements::run(path, &mut table, &mut |queue, table| maker.queue(queue, table))?;
     ensure!(maker.has_queue, "{} has no queue statement, so it describes no job", path.display());
-    ensure!(!maker.jobs.is_empty(), "{} queues no job: its count is 0, or it has no items", path.display());
+    let no_job = || Missing(format!("{} queues no job: its count is 0, or it has no items", path.display()));
+    ensure!(!maker.jobs.is_empty(), no_job());
     table.warn_of_unused();
-    share_streams(&mut maker.jobs);
+    files::share_streams(&mut maker.jobs);
     Ok(Description { jobs: maker.jobs, warnings: table.into_warnings() })
 }
 
 struct Maker {
     jobs: Vec<Described>,
     bytes: u64,
+    expansions: u64,
     process: usize,
     executable: Option<String>,
     has_queue: bool,
@@ -91,10 +111,21 @@ impl Maker {
             self.process = 0;
         }
         self.has_queue = true;
+        if queue.items.is_empty() {
+            table.warn(format!("{}: this queue statement has no items", queue.place));
+        }
         for (row, item) in &queue.items {
             for step in 0..queue.count {
                 table.enter_job(self.process, *row, step, queue.values(item));
                 let described = job::describe(table, &queue.place)?;
+                // The jobs that are still to come will cost about as much, so the refusal need not wait for them.
+                let expansions = table.take_expansions();
+                self.expansions += expansions;
+                ensure!(
+                    self.expansions + expansions * (count - self.jobs.len() - 1) as u64 <= MAX_TOTAL_EXPANSIONS,
+                    "{}: the jobs use more than {MAX_TOTAL_EXPANSIONS} macros in all: submit fewer at once",
+                    queue.place
+                );
                 let variables = described.launch.inherited.iter().chain(&described.launch.stated);
                 let bytes = variables.map(|(name, value)| name.len() + value.len()).sum::<usize>();
                 self.bytes += (bytes + described.job.script.len()) as u64 + table.take_expanded_bytes();
@@ -108,27 +139,9 @@ impl Maker {
                 self.process += 1;
             }
         }
-        table.leave_job();
+        if !table.leave_queue() && queue.items.len() > 1 && queue.count > 0 {
+            table.warn(format!("{}: nothing uses $({}), so the items change nothing", queue.place, queue.variables[0]));
+        }
         Ok(())
     }
-}
-
-/// Jobs that name the same file append to it, so that none wipes out what another wrote.
-fn share_streams(jobs: &mut [Described]) {
-    let files: Vec<Vec<PathBuf>> = jobs.iter().map(|described| stream_files(&described.job.spec)).collect();
-    let mut writers: HashMap<&Path, usize> = HashMap::new();
-    files.iter().flatten().for_each(|file| *writers.entry(file).or_default() += 1);
-    for (described, files) in jobs.iter_mut().zip(&files) {
-        described.job.spec.streams.shared = files.iter().any(|file| writers[&**file] > 1);
-    }
-}
-
-/// By names that are equal for `a/../out` and `b/../out`.
-fn stream_files(spec: &Spec) -> Vec<PathBuf> {
-    let resolve = |file: &Path| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
-    let named = spec.streams.stdout.iter().chain(&spec.streams.stderr).map(|name| spec.workdir.join(&**name));
-    let named = named.filter(|file| file != Path::new("/dev/null"));
-    let mut files: Vec<PathBuf> = named.map(|file| resolve(&file).unwrap_or(file)).collect();
-    files.dedup();
-    files
 }

@@ -10,7 +10,7 @@ use nix::libc;
 
 use super::macros::Macros;
 use super::text::{self, decode, encode, entries, is_blank, is_name};
-use super::{MAX_FILE_BYTES, Origin, arithmetic};
+use super::{MAX_FILE_BYTES, Missing, Origin, arithmetic};
 use crate::os::typed_file;
 
 pub struct Queue {
@@ -19,14 +19,20 @@ pub struct Queue {
     pub count: usize,
     /// Each with its row before the slice was taken.
     pub items: Vec<(usize, String)>,
-    variables: Vec<String>,
+    pub variables: Vec<String>,
 }
 
 impl Queue {
     /// `more` are the lines of a list that the statement's own line leaves open.
     pub fn parse(statement: &str, more: Option<Vec<&str>>, place: &str, macros: &Macros) -> Result<Self> {
         let (head, source) = split_at_keyword(statement);
-        let head = macros.expand(head)?;
+        let (is_stated, head) = (!head.trim_ascii().is_empty(), macros.expand(head)?);
+        if is_stated && head.trim_ascii().is_empty() {
+            macros.warn(format!("{place}: the macro for the number of jobs is empty, which counts as 1"));
+        }
+        if statement.contains(" #") {
+            macros.warn(format!("{place}: {}", text::NO_COMMENT));
+        }
         let names_start = head.find(|c: char| c.is_ascii_alphabetic() || c == '_').filter(|_| source.is_some());
         let (count, names) = head.split_at(names_start.unwrap_or(head.len()));
         let count = if count.trim_ascii().is_empty() { 1 } else { arithmetic::whole(count.trim_ascii())? };
@@ -40,6 +46,9 @@ impl Queue {
             Some((keyword, rest)) => items(&keyword, &macros.expand(rest)?, more, macros.origin)?,
             None => vec![(0, String::new())],
         };
+        if !statement.contains(" #") && items.iter().any(|(_, item)| item.starts_with('#')) {
+            macros.warn(format!("{place}: an item starts with #, and is a job all the same, as in HTCondor"));
+        }
         Ok(Self { place: place.into(), count, items, variables })
     }
 
@@ -89,13 +98,17 @@ fn items(keyword: &str, text: &str, more: Option<Vec<&str>>, origin: &Origin) ->
         }
     };
     let all: Vec<String> = match keyword {
-        "from" => listed.lines().map(str::trim_ascii).filter(|line| !line.is_empty()).map(Into::into).collect(),
+        "from" => {
+            let lines = listed.lines().map(str::trim_ascii);
+            lines.filter(|line| !line.is_empty()).map(Into::into).collect()
+        }
         "in" => entries(&listed).map(Into::into).collect(),
         _ => {
             let mut seen = HashSet::new();
             let found = entries(&listed).flat_map(|pattern| glob(pattern, origin));
             let wanted = found.filter(|path| kind == "any" || path.ends_with('/') == (kind == "dirs"));
-            wanted.filter(|path| seen.insert(path.clone())).collect()
+            // A file's name is text, and no macro.
+            wanted.filter(|path| seen.insert(path.clone())).map(|path| path.replace('$', "$(DOLLAR)")).collect()
         }
     };
     let (start, end, step) = bounds(slice, all.len() as i64)
@@ -116,7 +129,9 @@ fn bounds(slice: &str, size: i64) -> Option<(usize, usize, usize)> {
 /// From a file, from standard input for `-`, or from `COMMAND |`.
 fn read_items(source: &str, origin: &Origin) -> Result<String> {
     let bytes = match source.strip_suffix('|').map(str::trim_ascii) {
-        Some(command) => output_of(command, origin).with_context(|| format!("cannot take items from '{command}'"))?,
+        Some(command) => {
+            output_of(command, origin).with_context(|| Missing(format!("cannot take items from '{command}'")))?
+        }
         None if source == "-" => {
             typed_file::read_from(std::io::stdin(), MAX_FILE_BYTES).context("cannot read standard input")?
         }

@@ -22,6 +22,7 @@ struct Branch {
     is_active: bool,
     /// No later branch of it can be taken.
     is_settled: bool,
+    has_else: bool,
 }
 
 enum Effect {
@@ -69,12 +70,9 @@ fn next_statement(lines: &mut Lines) -> Option<(usize, String)> {
     let mut lines = lines.map(|(number, line)| (number, line.trim_ascii()));
     let (number, first) = lines.find(|(_, line)| !line.is_empty() && !line.starts_with('#'))?;
     let (mut statement, mut line) = (String::new(), first);
-    while let Some(start) = line.strip_suffix('\\') {
-        match start.strip_prefix('#') {
-            // In GBK, a character can end in the byte of a backslash.
-            Some(comment) if comment.ends_with(|c: char| !c.is_ascii()) => break,
-            Some(_) => {}
-            None => statement.push_str(start),
+    while let Some(start) = line.strip_suffix('\\').filter(|start| !text::ends_within_a_character(start)) {
+        if !start.starts_with('#') {
+            statement.push_str(start);
         }
         line = lines.next().map_or("", |(_, line)| line);
     }
@@ -96,11 +94,17 @@ fn obey(line: &str, place: &str, lines: &mut Lines, branches: &mut Vec<Branch>, 
     match &*word.to_ascii_lowercase() {
         "if" => {
             let holds = is_active && condition(rest, macros)?;
-            branches.push(Branch { place: place.into(), is_active: holds, is_settled: holds || !is_active });
+            branches.push(Branch {
+                place: place.into(),
+                is_active: holds,
+                is_settled: holds || !is_active,
+                has_else: false,
+            });
         }
         keyword @ ("elif" | "else") => {
             ensure!(keyword == "elif" || rest.is_empty(), "else stands alone; for a further test, write elif");
             let branch = branches.last_mut().with_context(|| format!("this {keyword} has no if"))?;
+            ensure!(!std::mem::replace(&mut branch.has_else, keyword == "else"), "this {keyword} comes after an else");
             branch.is_active = !branch.is_settled && (keyword == "else" || condition(rest, macros)?);
             branch.is_settled |= branch.is_active;
         }

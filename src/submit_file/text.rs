@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 /// A byte that is not UTF-8, as in a GBK name, is held as this code point plus its value.
 const RAW_BYTES: u32 = 0x10_ff00;
 
+pub const NO_COMMENT: &str = "a comment needs a line of its own, so this # and what follows it count as text";
+
 pub fn decode(bytes: &[u8]) -> String {
     let raw = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
     let mut text = String::new();
@@ -41,6 +43,12 @@ pub fn path(text: &str) -> PathBuf {
     encode(text).into()
 }
 
+/// In GBK, a character can end in the byte of a backslash. `text` is what comes before that byte.
+pub fn ends_within_a_character(text: &str) -> bool {
+    let bytes = encode(text).into_vec();
+    str::from_utf8(&bytes).is_err() && bytes.iter().rev().take_while(|byte| !byte.is_ascii()).count() % 2 == 1
+}
+
 pub fn is_blank(c: char) -> bool {
     c.is_ascii_whitespace()
 }
@@ -54,7 +62,7 @@ pub fn unquoted(text: &str) -> &str {
 }
 
 pub fn truth(text: &str) -> Option<bool> {
-    match &*text.to_ascii_lowercase() {
+    match &*unquoted(text).to_ascii_lowercase() {
         "true" | "yes" | "t" | "y" | "1" => Some(true),
         "false" | "no" | "f" | "n" | "0" => Some(false),
         _ => None,

@@ -69,7 +69,15 @@ pub fn transfer(keys: &Macros, universe: &Universe, command: &Command) -> Result
         }
         Some(Should::Yes) => Ok(Some(transfer)),
         _ if when == When::ExitOrEvict || is_out_of_sight => Ok(Some(transfer)),
-        _ => Ok(Some(Transfer { unless_in_domain: Some(keys.origin.domain.clone()), ..transfer })),
+        _ => {
+            if !transfer.remaps.is_empty() {
+                let key = keys.about("transfer_output_remaps");
+                keys.warn(format!(
+                    "{key} has no effect on a host that shares the folder: set should_transfer_files = YES"
+                ));
+            }
+            Ok(Some(Transfer { unless_in_domain: Some(keys.origin.domain.clone()), ..transfer }))
+        }
     }
 }
 

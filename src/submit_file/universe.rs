@@ -9,7 +9,6 @@ use super::macros::Macros;
 use super::text::{self, arguments, unquoted};
 use crate::job::{Checkpoint, Container, Java, Parallel, Universe, Vm, VmDisk, VmNetwork};
 
-const MAX_NODES: i64 = 4096;
 /// For the standard universe, unless `checkpoint_interval` says otherwise.
 const CHECKPOINT_SECONDS: i64 = 3 * 3600;
 const IMAGE_KEYS: [&str; 2] = ["docker_image", "container_image"];
@@ -80,7 +79,9 @@ pub fn universe(keys: &Macros, kind: Kind, workdir: &Path, command: &Command, pl
         Kind::Parallel => {
             let policies = [("WAIT_FOR_ALL", true), ("WAIT_FOR_NODE0", false)];
             Universe::Parallel(Parallel {
-                nodes: keys.number(&["machine_count"], 1..=MAX_NODES)?.with_context(|| needed("machine_count"))? as u32,
+                nodes: keys
+                    .number(&["machine_count"], 1..=Parallel::MAX_NODES)?
+                    .with_context(|| needed("machine_count"))? as u32,
                 on_every_node: true,
                 wait_for_all: keys.choice("+ParallelShutdownPolicy", &policies)?.unwrap_or(false),
             })

@@ -9,7 +9,7 @@ use crate::common::tasks::COPY;
 
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1");
 
-/// A lab whose home folder is the stored one.
+/// A lab with the stored home folder: a job in every state, a task type, two profiles and their catalogs.
 fn format_1() -> Lab {
     let lab = Lab::new();
     tar::Archive::new(File::open(format!("{FORMAT_1}/home.tar")).unwrap()).unpack(&lab.home).unwrap();
@@ -35,8 +35,10 @@ fn a_spool_of_format_1_opens_whole_and_its_jobs_go_on() {
     assert_as_recorded(&lab.jobs(), "jobs.jsonl");
     let log = |name: &str| lab.ok(&format!("btrun-q log --name {name}")).out;
     assert_eq!((log("done"), log("failed")), ("fine\n".into(), "attempt 2\n".into()));
-    lab.ok("btrun-q hosts").prints("drained");
+    assert_eq!(lab.ok("btrun-q hosts --json").fields(&["host", "used_cores"]), ["fixture 1"]);
+    lab.ok("btrun-q why --name sandbox").prints("drain");
 
+    lab.ok("btrun-q resume");
     let _worker = lab.worker("btrun-worker -c 2 -m 1000 --poll 0.2 --resource licence=1");
     lab.ok("btrun-q release --name held");
     lab.ok("btrun-q retry --name failed");
@@ -48,11 +50,11 @@ fn a_spool_of_format_1_opens_whole_and_its_jobs_go_on() {
         ("after-pruned", "after\n"),
         ("failed", "attempt 3\n"),
         ("sandbox", "input\n"),
-        ("array*2*", "2\n"),
     ] {
         lab.await_state(lab.ok(&format!("btrun-q ls --all --ids --name {name}")).out.trim(), "done");
         assert_eq!(log(name), printed, "{name}");
     }
+    lab.ok("btrun-q wait --name array");
 }
 
 #[test]
@@ -60,7 +62,7 @@ fn a_configuration_of_format_1_gives_the_same_requests() {
     let lab = format_1();
     lab.write("a.in", "");
     let dry_run = |flags: &str| lab.ok(&format!("btrun task -t stored -d --json {flags}")).json();
-    assert_as_recorded(&["-L", "-P default", "-P far -q cpu"].map(dry_run).concat(), "requests.jsonl");
+    assert_as_recorded(&["-L", "-P default -q workq", "-P far -q everyday"].map(dry_run).concat(), "requests.jsonl");
     assert_eq!(lab.ok("btrun-worker --print-attributes").json()[0]["Cpus"], 3);
 }
 

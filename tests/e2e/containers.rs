@@ -11,13 +11,6 @@ use serde_json::Value;
 const RIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rigs/containers.sh");
 const DOCKER_INFO: &str = r#"{"ServerVersion":"28","CpuCfsQuota":true,"CPUSet":true,"MemoryLimit":true}"#;
 
-/// No test may reach an engine of the machine's own.
-fn lab_without_engines() -> Lab {
-    let lab = Lab::new();
-    ["docker", "podman", "apptainer", "java"].iter().for_each(|name| lab.stand_in(name, "exit 1"));
-    lab
-}
-
 /// It notes its arguments and the file of variables, and reports `state` at the end.
 fn stand_in_engine(lab: &Lab, name: &str, info: &str, state: &str) {
     let dir = lab.dir.display();
@@ -48,7 +41,7 @@ fn done(lab: &Lab, id: &str) {
 
 #[test]
 fn only_engines_that_answer_are_advertised() {
-    let lab = lab_without_engines();
+    let lab = Lab::new();
     let attributes = |flags: &str| lab.ok(&format!("btrun-worker --print-attributes {flags}")).out;
     lab.stand_in("docker", r#"echo '{"ServerVersion":"","ServerErrors":["Cannot connect"]}'"#);
     assert!(!attributes("").contains("HasContainer") && !attributes("").contains("HasDocker"));
@@ -71,7 +64,7 @@ fn the_engine_gets_the_resources_and_no_values_of_variables() {
         ("docker", DOCKER_INFO, "--gpus=\"device=3,5\""),
         ("podman", r#"{"host":{}}"#, "--device=nvidia.com/gpu=3 --device=nvidia.com/gpu=5"),
     ] {
-        let lab = lab_without_engines();
+        let lab = Lab::new();
         stand_in_engine(&lab, engine, info, r#"{"Status":"exited","ExitCode":0}"#);
         let options = "--image docker://image -m 64M --gpus 2 --env KEY=secret --env DOCKER_HOST=jobs";
         let id = lab.ok(&format!("INHERITED=1 btrun-submit --no-fit-check {options} -- true")).out;
@@ -94,7 +87,7 @@ fn a_client_that_exits_with_0_does_not_make_the_job_done() {
         (r#"{"Status":"created","ExitCode":0}"#, "cannot start its container"),
         ("", "cannot tell how its container ended"),
     ] {
-        let lab = lab_without_engines();
+        let lab = Lab::new();
         stand_in_engine(&lab, "docker", DOCKER_INFO, state);
         let id = lab.submit("--image image", "true");
         lab.ok("btrun-worker --until-empty");
@@ -122,7 +115,7 @@ impl Drop for Rig {
 
 impl Site {
     fn new(engine: &'static str) -> Self {
-        let (rig, lab) = (Rig(tempfile::Builder::new().prefix("btrun-rig-").tempdir().unwrap()), lab_without_engines());
+        let (rig, lab) = (Rig(tempfile::Builder::new().prefix("btrun-rig-").tempdir().unwrap()), Lab::new());
         let mut start = Command::new(RIG);
         start.arg("start").arg(rig.0.path()).env("CONTAINERS_TEST_ENGINE", engine);
         run(start).exits(0);

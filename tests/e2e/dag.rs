@@ -200,7 +200,7 @@ fn mistakes_are_refused_at_submit() {
         (format!("{DIAMOND}JOB E none.sub"), "x.dag:7: node E: cannot read"),
         (format!("{DIAMOND}JOB E bad.sub\nPARENT D CHILD E"), "bad.sub:2"),
         (format!("{DIAMOND}JOB E grid.sub\nPARENT D CHILD E"), "the grid universe is not supported"),
-        (format!("{DIAMOND}JOB E gone.sub"), "cannot use the executable"),
+        (format!("{DIAMOND}JOB E gone.sub"), "gone, which is copied"),
         (format!("{DIAMOND}SCRIPT PRE A ./none"), "the script ./none is missing"),
     ] {
         lab.write("x.dag", dag);
@@ -218,4 +218,59 @@ fn an_earlier_node_may_make_the_files_of_a_later_one() {
     lab.write("d.sub", "executable = /bin/true\ninitialdir = made\nqueue\n");
     lab.ok("btrun-submit --wait x.dag").says("node B will fail unless");
     assert_eq!(starts(&lab), "B");
+}
+
+#[test]
+fn a_child_gets_what_its_parent_made_on_another_host() {
+    let lab = lab_with("JOB A a.sub\nJOB B b.sub\nPARENT A CHILD B\n");
+    let far = "should_transfer_files = YES\ntransfer_executable = false\nrequirements = Machine == \"far\"";
+    lab.write("a.sub", format!("executable = /bin/echo\narguments = fresh\noutput = a.out\n{far}\nqueue\n"));
+    lab.write("b.sub", format!("executable = /bin/cat\ninput = a.out\noutput = b.out\n{far}\nqueue\n"));
+    lab.write("a.out", "stale\n");
+    let _worker = lab.worker("BTRUN_HOST=far btrun-worker");
+    lab.ok("btrun-submit --wait x.dag");
+    assert_eq!(lab.read("b.out"), "fresh\n");
+}
+
+#[test]
+fn a_missing_input_fails_only_its_node() {
+    let lab =
+        lab_with("JOB A n.sub\nJOB bad bad.sub\nJOB C n.sub\nPARENT A CHILD bad C\nSCRIPT POST bad post.sh $RETURN\n");
+    lab.write("bad.sub", "executable = /bin/true\ntransfer_input_files = nope\nqueue\n");
+    lab.stand_in("post.sh", "echo $1 >returned; exit 1");
+    lab.run("btrun-submit --wait x.dag").exits(1).says("node bad will fail unless");
+    assert_eq!((starts(&lab), lab.read("returned")), ("AC".into(), "-1001\n".into()));
+}
+
+#[test]
+fn a_journal_from_another_folder_skips_no_node() {
+    let lab = lab_with("JOB A n.sub\n");
+    lab.ok("btrun-submit --wait x.dag");
+    lab.ok("sh -c 'mkdir other && cp n.sub node.sh other && ln -s ../x.dag other'");
+    lab.run("env -C other btrun-submit --wait x.dag").exits(1).says("is that of a run in");
+    lab.ok("env -C other btrun-submit --wait x.dag --force");
+    assert_eq!(lab.read("other/starts"), "A\n");
+}
+
+#[test]
+fn the_nodes_of_a_failed_controller_can_be_cancelled() {
+    let lab = lab_with("JOB A n.sub\n");
+    lab.write("A.gate", "");
+    let id = submit(&lab);
+    eventually("A runs", || starts(&lab) == "A");
+    signal(lab.job(&id)["pid"].as_i64().unwrap() as i32, Signal::SIGKILL);
+    lab.await_state(&id, "failed");
+    lab.run(&format!("btrun-q cancel {id}")).says("cancelling 1 job");
+    eventually("A is cancelled", || states(&lab, "A") == ["cancelled"]);
+}
+
+#[test]
+fn nodes_are_checked_as_descriptions_are() {
+    let lab = lab_with("JOB A a.sub\nJOB B a.sub\n");
+    lab.write("a.sub", "executable = /bin/true\nrequest_cpus = 4000\noutput = all\nqueue\n");
+    lab.run("btrun-submit -d x.dag").exits(1).says("node A: the job can never run");
+    lab.ok("btrun-submit -d --no-fit-check x.dag").says("nodes A and B both replace");
+    lab.write("x.dag", "JOB A n.sub\nJOB B b.sub\nPARENT A CHILD B\n");
+    lab.write("b.sub", "executable = /bin/echo\nqueue arguments from cat list |\n");
+    lab.ok("btrun-submit -d x.dag").says("node B will fail unless");
 }

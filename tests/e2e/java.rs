@@ -19,15 +19,8 @@ public class Main {
     }
 }"#;
 
-/// Workers look for container engines too, and must not reach the machine's own.
-fn lab() -> Lab {
-    let lab = Lab::new();
-    ["docker", "podman", "apptainer"].iter().for_each(|name| lab.stand_in(name, "exit 1"));
-    lab
-}
-
 fn lab_with_program() -> Lab {
-    let lab = lab();
+    let lab = Lab::new();
     lab.reveal("java");
     lab.write("Main.java", PROGRAM);
     lab.write("Library.java", "public class Library {}");
@@ -37,7 +30,7 @@ fn lab_with_program() -> Lab {
 
 /// A JVM that runs `script` for a job.
 fn lab_with_stand_in(script: &str) -> Lab {
-    let lab = lab();
+    let lab = Lab::new();
     let properties = "    java.specification.version = 1.8\n    java.vendor = Some One\n    java.version = 1.8.0_5";
     lab.stand_in("java", &format!("if [[ $2 == -version ]]; then echo '{properties}' >&2; exit; fi\n{script}"));
     lab.write("Main.class", "");

@@ -25,7 +25,7 @@ fn depth(folder: &str) -> usize {
 
 #[test]
 fn imports_point_downwards() {
-    let import = Regex::new(r"\bcrate::([a-z_]+|\{)").unwrap();
+    let import = Regex::new(r"crate::([a-z_]+|\{)").unwrap();
     let mut checked = 0;
     for entry in walkdir::WalkDir::new(SOURCE).min_depth(2).into_iter().map(Result::unwrap) {
         let Ok(text) = fs::read_to_string(entry.path()) else { continue };

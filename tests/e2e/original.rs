@@ -34,7 +34,7 @@ fn each_shows(spellings: &str, base: &str, sign: &str) {
 
 #[test]
 fn the_flags_for_targets_work() {
-    const SITES: &str = "-t t -d --json -D sites";
+    const SITES: &str = "-t t -d --json -D sites a.in";
     each_shows("-b sge | --backend sge | -E | --sge | -P sge | --profile sge", SITES, "sgeq");
     each_shows("-S | --slurm | --profiles slurm | -q slurmq | --queue slurmq", SITES, "slurmq");
     each_shows("-B | --pbs", "-t t -d --json -D sites --selection-mode local_first", "pbsq");
@@ -43,7 +43,7 @@ fn the_flags_for_targets_work() {
     each_shows("-D sites | --profile-dir sites", "-t t -d --json", "pbsq");
     each_shows("--explain", SITES, "selected");
     each_shows("--auto-target", "-t t -d --json -D far", "farq");
-    each_shows("--no-auto-target", "-t t -d --json -D far --auto-target", r#""backend":"local""#);
+    each_shows("--no-auto-target", "-t t -d --json -D far a.in --auto-target", r#""backend":"local""#);
     each_shows("--health-check", "-t t -d -D far -P far", "health check");
     each_shows("--no-health-check", "-t t -d --json -D far -P far --health-check", "#SBATCH");
 }
@@ -53,12 +53,12 @@ fn the_flags_for_inputs_and_types_work() {
     const DRY: &str = "-t t -d --json";
     each_shows("-h | --help", "-d", "Usage:");
     each_shows("-d | --dry-run", "-t t --json a.in", r#""id":null"#);
-    each_shows("-t t | --type t", "-d --json", "a.in");
+    each_shows("-t t | --type t", "-d --json", r#""input":"a.in""#);
     each_shows("-p sub | --path sub | sub | sub/c.in | -a | --recursive", DRY, "c.in");
     each_shows("-f | --force", "-t t -d --json b.in", r#""action":"submit""#);
     each_shows("--max-submit 1", "-t t -a -d --json", "--max-submit");
     each_shows("-r | --raw-mode", "-t t -d --json sub", r#""input":"sub""#);
-    each_shows("--file-mode", "-t folders --config-dir types -d --json", "a.in");
+    each_shows("--file-mode", "-t folders --config-dir types -d --json", r#""input":"a.in""#);
     each_shows("--config-dir types", "-l", "folders");
     each_shows("-l | --list-types", "-d -t t", "built in");
     each_shows("-H folders | --help-type folders", "-d --config-dir types", "One job a folder.");

@@ -245,3 +245,84 @@ fn quick_transfers_leave_the_same_files_as_htcondor() {
         assert_eq!(far, condor, "case {number}, through the spool");
     }
 }
+
+/// Submits a job that only the host `far` takes.
+fn on_far(lab: &Lab, options: &str, script: &str) -> String {
+    lab.submit(&format!("--no-fit-check --host far {options}"), script)
+}
+
+#[test]
+fn term_to_the_job_s_pid_reaches_its_command_and_costs_no_result() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "");
+    let script = format!("trap 'echo good >res; exit 0' TERM; echo >{}/ready; sleep 999 & wait", lab.dir.display());
+    for (outputs, state) in [("res", "done"), ("res,never", "failed")] {
+        lab.ok("rm -f ready res");
+        let id = lab.submit(&format!("--transfer-output {outputs}"), &script);
+        lab.await_file("ready");
+        eventually("its pid is known", || lab.job(&id)["pid"].is_i64());
+        lab.ok(&format!("sh -c 'kill {}'", lab.job(&id)["pid"]));
+        lab.await_state(&id, state);
+        assert_eq!(lab.read("res"), "good\n");
+    }
+}
+
+#[test]
+fn two_outputs_for_one_name_are_both_kept() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "");
+    let id = lab.submit("--transfer-output a/r,b/r", "mkdir a b; echo A >a/r; echo B >b/r");
+    lab.await_state(&id, "failed");
+    assert!(message(&lab, &id).contains("would both become"));
+    assert_eq!(["a", "b"].map(|name| lab.read(sandboxes(&lab)[0].join(format!("work/{name}/r")))), ["A\n", "B\n"]);
+}
+
+#[test]
+fn late_results_replace_nothing_newer() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "BTRUN_HOST=far");
+    let old = on_far(&lab, "--transfer-output r", "echo old >r");
+    lab.await_state(&on_far(&lab, &format!("--transfer-output r --after {old}"), "echo new >r"), "done");
+    lab.ok("btrun-q fetch --all");
+    assert_eq!(lab.read("r"), "new\n");
+
+    lab.await_state(&on_far(&lab, "--transfer-output r", "echo late >r"), "done");
+    lab.write("r", "edited\n");
+    lab.ok("btrun-q fetch --all");
+    assert_eq!([lab.read("r"), lab.read("r.1")], ["edited\n", "late\n"]);
+}
+
+#[test]
+fn every_attempt_s_stream_comes_back_and_only_once() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "BTRUN_HOST=far");
+    let id = on_far(&lab, "--retries 1 -o out --transfer-output r", "echo $BTRUN_ATTEMPT; exit 1");
+    lab.run(&format!("btrun-q wait {id}")).exits(1);
+    assert_eq!([lab.read("out.1"), lab.read("out")], ["1\n", "2\n"]);
+
+    let ids = on_far(&lab, "--array 1-6 -o all --transfer-output r", "touch r; echo $BTRUN_ARRAY_INDEX");
+    ids.lines().for_each(|id| drop(lab.await_state(id, "done")));
+    let mut fetchers = [0, 1].map(|_| lab.spawn("btrun-q fetch --all", "fetched"));
+    assert!(fetchers.iter_mut().all(|fetcher| fetcher.wait() == Some(0)));
+    assert_eq!(lab.read("all").lines().count(), 6);
+}
+
+#[test]
+fn a_script_needs_no_first_line_and_its_orphans_are_reaped() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "");
+    lab.write("text", "mkdir -m 700 private; (true & echo $! >p); while kill -0 $(cat p); do sleep 0.02; done");
+    lab.ok("install text run");
+    lab.await_state(lab.ok("btrun-submit --transfer-output private -- ./run").out.trim(), "done");
+    assert_eq!(fs::metadata(lab.dir.join("private")).unwrap().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn results_come_back_when_the_command_cannot_start_again() {
+    let lab = Lab::new();
+    let _worker = worker(&lab, "");
+    lab.stand_in("../work/run", "echo progress; echo precious >res; chmod -x $0; exit 85");
+    let id = lab.ok("btrun-submit -o out --checkpoint-exit-code 85 --transfer-input run -- ./run").out;
+    assert_eq!(lab.await_state(id.trim(), "failed")["reason"], "launch");
+    assert_eq!([lab.read("out"), lab.read("res")], ["progress\n", "precious\n"]);
+}

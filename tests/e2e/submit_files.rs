@@ -9,7 +9,7 @@ use crate::common::{Lab, Ran, run};
 use serde_json::{Map, Value, json};
 
 const SAMPLE_VARIABLES: [(&str, &str); 3] = [("SAMPLE_A", "a"), ("SAMPLE_B", "b c"), ("OTHER", "other")];
-/// What `condor_submit` made of the samples. `BTRUN_TEST_RECORD=1` has the ignored test write it again.
+/// What `condor_submit` made of the samples. `BTRUN_UPDATE=1` has the ignored test write it again.
 const RECORDED: &str = "tests/data/sub/condor_submit.jsonl";
 
 /// A lab with a copy of the samples, and their names.
@@ -94,7 +94,7 @@ fn quick_the_samples_agree_with_the_real_condor_submit() {
     let (lab, names) = samples();
     lab.ok("chown -R condortest: ..");
     let real: Vec<Vec<Value>> = names.iter().map(|name| by_condor(&lab, name)).collect();
-    if std::env::var_os("BTRUN_TEST_RECORD").is_some() {
+    if std::env::var_os("BTRUN_UPDATE").is_some() {
         fs::write(RECORDED, real.iter().flatten().map(|job| format!("{job}\n")).collect::<String>()).unwrap();
     }
     lab.ok("chown -R root: ..");
@@ -238,7 +238,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("universe = vm\nvm_memory = 1", "needs vm_disk"),
         ("universe = grid\ngrid_resource = ec2 x", "job.sub:3: grid_resource: btrun has no grid type 'ec2'"),
         ("transfer_input_files = osdf:///a", "is a URL"),
-        ("transfer_input_files = gone", "there is no gone"),
+        ("transfer_input_files = gone", "gone"),
         ("transfer_input_files = a\nshould_transfer_files = NO", "job.sub:2: transfer_input_files"),
         ("executable = gone", "is missing, or needs chmod +x"),
         ("initialdir = gone", "there is no folder gone"),
@@ -290,4 +290,64 @@ fn flags_override_or_are_refused() {
         dry(&lab, flags, "queue").exits(2).says(said);
     }
     lab.run("btrun-submit job.sub --wait").exits(2).says("options go before it");
+}
+
+#[test]
+fn what_would_change_the_jobs_unnoticed_is_warned_about() {
+    let lab = Lab::new();
+    for (lines, warning) in [
+        ("step = 0.05\narguments = $(step)\nqueue", "step is ignored"),
+        ("output = o # the log\nqueue", "a comment needs a line of its own"),
+        ("queue arguments in a b # two", "a comment needs a line of its own"),
+        ("queue\nqueue arguments matching *.nope", "has no items"),
+        ("queue $(N)", "counts as 1"),
+        ("arguments = $(nmae)\nqueue name in (a, b)", "nothing uses $(name)"),
+        ("queue arguments from echo '#x' |", "an item starts with #"),
+("transfer_output_remaps = \"a = b\"\nqueue", "has no effect on a host that shares"),
+    ] {
+        lab.write("job.sub", format!("executable = /bin/echo\n{lines}\n"));
+        lab.ok("btrun-submit -d job.sub").says(warning);
+    }
+}
+
+#[test]
+fn quotes_and_odd_names_give_the_clean_result() {
+    let lab = Lab::new();
+    lab.write("a$(b).xyz", "");
+    let lines =
+        b"executable = \"/bin/echo\"\noutput = \"o\"\ngetenv = \"true\"\nbatch_name = \xd5\x5c\nrequest_cpus = \"2\"
+        allowed_execute_duration = 100\nallowed_job_duration = 10\nqueue arguments matching *.xyz\n";
+    lab.write("job.sub", lines);
+    let ran = lab.ok("KEPT=1 btrun-submit -d --json job.sub");
+    assert_eq!(
+        ran.fields(&["executable", "stdout", "cores", "arguments", "time_limit_ms"]),
+        [r#"/bin/echo o 2 ["a$(b).xyz"] 10000"#]
+    );
+    assert_eq!((&ran.json()[0]["environment"]["KEPT"], &*ran.err), (&json!("1"), ""));
+}
+
+#[test]
+fn small_files_that_ask_for_endless_work_are_refused() {
+    let lab = Lab::new();
+    let doubling: String = (1..=14).map(|n| format!("m{n} = $(m{0})$(m{0})\n", n - 1)).collect();
+    for (lines, refusal) in [
+        (format!("{doubling}arguments = $(m14)\nqueue 100000"), "macros in all"),
+        (format!("arguments = {}\nqueue", "$(".repeat(99_000)), "at most 100000 macros"),
+        (format!("a = {}\nqueue", "$(a:".repeat(200_000)), "is not closed"),
+    ] {
+        lab.write("job.sub", format!("executable = /bin/echo\n{lines}\n"));
+        lab.run("btrun-submit -d job.sub").exits(1).says(refusal);
+    }
+}
+
+#[test]
+fn no_job_is_queued_if_a_later_one_lacks_an_input() {
+    let lab = Lab::new();
+    lab.write("in0", "");
+    lab.write(
+        "job.sub",
+        "executable = /bin/true\ntransfer_input_files = in$(Process)\nenvironment = A=$(Process)\nqueue 2\n",
+    );
+    lab.run("btrun-submit --no-fit-check job.sub").exits(1).says("in1, which is copied at submit");
+    assert!(lab.jobs().is_empty());
 }

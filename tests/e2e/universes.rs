@@ -73,3 +73,44 @@ fn a_job_goes_only_to_a_host_that_meets_its_requirements() {
     assert_eq!(lab.ok("BTRUN_HOST=b btrun-worker --print-attributes").json()[0]["Machine"], "b");
     lab.run("btrun-submit --requirements 'regexp(a)' -- true").exits(2).says("regexp");
 }
+
+#[test]
+fn flags_that_would_have_no_effect_are_refused() {
+    let lab = Lab::new();
+    lab.write("x.dag", "JOB a none.sub NOOP\n");
+    for flag in ["--cores 2", "--memory 1G", "--gpus 1", "--host far", "--resource licence=1"] {
+        let name = flag.split(' ').next().unwrap();
+        lab.run(&format!("btrun-submit --local-universe {flag} -- true")).exits(2).says(name);
+        lab.run(&format!("btrun-submit {flag} x.dag")).exits(2).says(name);
+    }
+    for (words, refusal) in [
+        ("--local-universe --array 1-3%1 -- true", "%LIMIT"),
+        ("--array 1-2 x.dag", "cannot go with a DAG"),
+        ("-C . x.dag", "cannot go with a DAG"),
+        ("--every 1h x.dag", "needs --force"),
+        ("--nodes 2 --transfer-output r -- true", "cannot share a sandbox"),
+        ("--nodes 2 --checkpoint-exit-code 85 -- true", "cannot have checkpoints"),
+        ("--requirements 'Memory > 1G' -- true", "1G is no number"),
+    ] {
+        lab.run(&format!("btrun-submit {words}")).exits(2).says(refusal);
+    }
+}
+
+#[test]
+fn a_repeating_job_starts_afresh_after_its_time_limit() {
+    let lab = Lab::new();
+    let script = format!("[ ! -e state ] || exec sleep 999; echo >state; echo >>{}/fresh; exit 85", lab.dir.display());
+    lab.submit("--every 0.1s --time 1s --checkpoint-exit-code 85 --transfer-output state", &script);
+    let _worker = lab.worker(&format!("TMPDIR={} btrun-worker", lab.home.display()));
+    eventually("a second run has no state", || lab.read("fresh").len() >= 2);
+}
+
+#[test]
+fn a_program_with_windows_line_ends_is_told_so() {
+    let lab = Lab::new();
+    lab.write("text", "#!/bin/sh\r\ntrue\r\n");
+    lab.ok("install text run");
+    for flags in ["", "--local-universe"] {
+        lab.run(&format!("btrun-submit --wait {flags} -- ./run")).exits(1).says("Windows line ends");
+    }
+}

@@ -1,12 +1,14 @@
-//! Cancelling the nodes of a DAG whose controller cannot: one that waits, or is killed at once.
+//! Cancelling the nodes of a DAG whose controller cannot: one that waits, has failed, or is killed at once.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::{CONTROLLER_FLAG, Orders, jobs};
+use crate::cli::output::report;
 use crate::dag::History;
-use crate::job::{JobId, script};
+use crate::job::units::counted;
+use crate::job::{JobId, State, script};
 use crate::spool::{Entry, Spool};
 
 /// Of the jobs that were just cancelled, those that are no DAGs are passed over.
@@ -16,15 +18,24 @@ pub fn cancel_nodes(spool: &Spool, cancelled: &[JobId], grace: Duration) -> Resu
         let history = History::of(&orders.file)?;
         // Otherwise they are another controller's nodes.
         if history.last_run.as_ref().is_some_and(|run| run.job == id) {
-            jobs::cancel(spool, history.open_jobs(), grace)?;
+            let left: Vec<JobId> = spool
+                .locate(&history.open_jobs())?
+                .into_values()
+                .filter(|entry| !entry.is_finished())
+                .map(|entry| entry.id())
+                .collect();
+            if !left.is_empty() && spool.job(&entry)?.is_some_and(|job| job.state() == State::Failed) {
+                report(format_args!("cancelling {} that its nodes have left", counted(left.len(), "job")));
+            }
+            jobs::cancel(spool, left, grace)?;
         }
     }
     Ok(())
 }
 
-/// Tells without reading a file, since a controller reserves nothing.
+/// Tells without reading a file, since a controller reserves nothing. One that has failed may have left nodes running.
 pub fn may_be_controller(entry: &Entry) -> bool {
-    entry.ticket().is_some_and(|ticket| ticket.needs.cores == 0)
+    entry.ticket().is_none_or(|ticket| ticket.needs.cores == 0)
 }
 
 fn orders_of(spool: &Spool, entry: &Entry) -> Option<Orders> {

@@ -1,25 +1,26 @@
 //! What is checked at submit, while the user is still there to mend it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
 
-use super::{Orders, jobs, scripts};
+use super::{FitCheck, Orders, jobs, scripts};
 use crate::cli::enqueue::own_launch;
 use crate::cli::output::report;
 use crate::cli::place::SpoolArg;
 use crate::dag::{Dag, History, Progress, Step};
-use crate::job::{NewJob, Universe, script};
+use crate::submit_file::Missing;
 
 const MAX_WARNINGS: usize = 20;
 
 /// `path` is the file as the user named it.
-pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Result<()> {
+pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg, mut fit_check: FitCheck) -> Result<()> {
     let mut history = History::of(&orders.file)?;
     if let Some((run, spool)) = history.last_run.as_ref().zip(place.open_existing()?)
+        && run.file == orders.file
         && spool.locate(&[run.job])?.values().any(|entry| !entry.is_finished())
     {
         bail!("job {} is running {} already: wait for it, or cancel it", run.job, path.display());
@@ -28,7 +29,7 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
         let folder = orders.file.parent().unwrap_or(&orders.file);
         access(folder, AccessFlags::W_OK).with_context(|| format!("cannot keep a journal in {}", folder.display()))?;
     }
-    if orders.force {
+    if orders.replaces_foreign(&history)? || orders.force {
         history.nodes.clear();
     }
 
@@ -39,11 +40,12 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
         _ => {}
     };
     dag.warnings.iter().cloned().for_each(&mut warn);
+    let (is_lenient, mut sizes, mut writers) = (fit_check.is_none(), HashSet::new(), HashMap::new());
     let is_done = |index: &usize| progress.standings()[*index].step == Step::Done;
     for node in (0..dag.nodes.len()).filter(|index| !is_done(index)).map(|index| &dag.nodes[index]) {
         let (dir, has_parents) = (orders.dir_of(node), !node.parents.iter().all(is_done));
         let mut judge = |checked: Result<()>, comes_later: bool| match checked {
-            Err(error) if comes_later && is_about_a_missing_file(&error) => {
+            Err(error) if (comes_later || is_lenient) && is_about_a_missing_file(&error) => {
                 warn(format!("node {} will fail unless an earlier step makes this: {error:#}", node.name));
                 Ok(())
             }
@@ -55,7 +57,21 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
         let mut warnings = Vec::new();
         let described = jobs::describe(orders, node, 0, &launch).and_then(|description| {
             warnings = description.warnings;
-            description.jobs.iter().try_for_each(|described| require_executable(&described.job))
+            for described in &description.jobs {
+                let spec = &described.job.spec;
+                if let Some(fits) = fit_check.as_mut().filter(|_| sizes.insert((spec.needs, spec.named.clone()))) {
+                    fits(spec)?;
+                }
+                for file in described.stream_files() {
+                    if let Some(other) = writers.insert(file.clone(), &node.name).filter(|other| **other != node.name) {
+                        let (name, file) = (&node.name, file.display());
+                        warnings
+                            .push(format!("nodes {other} and {name} both replace {file}: put $(JOB) into its name"));
+                    }
+                }
+                described.require_copied_files().and_then(|()| described.require_other_files())?;
+            }
+            Ok(())
         });
         judge(described, has_parents || node.pre.is_some())?;
         warnings.into_iter().for_each(&mut warn);
@@ -69,19 +85,7 @@ pub fn check(dag: &Dag, path: &Path, orders: &Orders, place: &SpoolArg) -> Resul
     Ok(())
 }
 
-/// Unless it belongs to an image or to the worker's host.
-fn require_executable(job: &NewJob) -> Result<()> {
-    let (setting, words) = (job.spec.setting(), script::to_words(&job.script).unwrap_or_default());
-    let is_here = !matches!(setting.universe, Universe::Container(_))
-        && setting.transfer.as_ref().is_none_or(|transfer| transfer.executable);
-    let Some(file) = words.first().map(Path::new).filter(|file| is_here && file.is_absolute()) else { return Ok(()) };
-    file.metadata().map(drop).with_context(|| format!("cannot use the executable {}", file.display()))
-}
-
-/// That includes an `initialdir`, and a `queue` statement whose items are files.
 fn is_about_a_missing_file(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        cause.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound)
-            || ["there is no folder", "queues no job"].iter().any(|text| cause.to_string().contains(text))
-    })
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    error.is::<Missing>() || causes.any(|cause| cause.kind() == io::ErrorKind::NotFound)
 }

@@ -16,6 +16,7 @@ use crate::dag::{Action, Dag, Journal, Progress, Standing, Step, Verdict};
 use crate::job::{JobId, Launch, printable};
 use crate::os::{self, Bell};
 use crate::spool::Spool;
+use crate::submit_file::Described;
 use crate::worker::fit::Offers;
 
 /// A shutdown's TERM may reach a script before this process, and this process before its supervisor.
@@ -144,8 +145,9 @@ impl Controller<'_> {
         for (id, entry) in self.vigil.poll()? {
             let Some(index) = self.owners.remove(&id) else { continue };
             let Some((left, mut verdict)) = self.awaited.remove(&index) else { continue };
+            let own = jobs::verdict(self.spool, id, entry.as_ref())?;
             if verdict.code == 0 {
-                verdict = jobs::verdict(self.spool, id, entry.as_ref())?;
+                verdict = own;
             }
             match left {
                 1 => self.end(index, Action::Submit, verdict)?,
@@ -184,7 +186,11 @@ impl Controller<'_> {
         let mut ids: Vec<_> = standing.step.jobs().iter().map(|id| (!missing.contains(id)).then_some(*id)).collect();
         let has_some = ids.iter().any(Option::is_some);
         if !has_some || !missing.is_empty() {
-            let description = match jobs::describe(self.orders, node, standing.retry, &self.submitter) {
+            let described =
+                jobs::describe(self.orders, node, standing.retry, &self.submitter).and_then(|description| {
+                    description.jobs.iter().try_for_each(Described::require_copied_files).map(|()| description)
+                });
+            let description = match described {
                 Err(error) if !has_some => {
                     return self.end(index, Action::Submit, Verdict::new(Verdict::NOT_STARTED, format!("{error:#}")));
                 }
@@ -215,7 +221,13 @@ impl Controller<'_> {
                 log(format_args!("warning: node {} has to wait for another worker: {objection}", node.name));
             }
             wanted.iter_mut().for_each(|described| pin_if_local(self.spool, &mut described.job.spec));
-            jobs::submit(&mut batch, &wanted).with_context(|| format!("cannot submit node {}", node.name))?;
+            if let Err(error) = jobs::submit(&mut batch, &wanted) {
+                if jobs::never_submitted(self.spool, self.standing(index).step.jobs())?.len() < ids.len() {
+                    return Err(error.context(format!("node {} is half submitted", node.name)));
+                }
+                self.set(index, standing)?;
+                return self.end(index, Action::Submit, Verdict::new(Verdict::NOT_STARTED, format!("{error:#}")));
+            }
         }
         let ids: Vec<JobId> = ids.into_iter().flatten().collect();
         let names: Vec<String> = ids.iter().map(JobId::to_string).collect();

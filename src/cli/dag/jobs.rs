@@ -10,7 +10,7 @@ use crate::cli::waiting::{Pace, mishap};
 use crate::dag::{Node, Verdict};
 use crate::job::{JobId, Launch, Outcome, TextPath};
 use crate::run::{hook, nudge};
-use crate::spool::{Batch, Cancellation, End, Entry, Spool};
+use crate::spool::{Batch, Cancellation, Destination, End, Entry, Spool};
 use crate::submit_file::{self, Described, Description};
 
 /// A NOOP node has no jobs.
@@ -31,7 +31,7 @@ pub fn describe(orders: &Orders, node: &Node, retry: u32, submitter: &Launch) ->
 
 /// In their order, so that their ids count up from the batch's next one.
 pub fn submit(batch: &mut Batch, jobs: &[Described]) -> Result<()> {
-    for chunk in jobs.chunk_by(|a, b| a.launch == b.launch).flat_map(|alike| alike.chunks(Batch::CHUNK)) {
+    for chunk in Described::chunks(jobs) {
         batch.use_launch(&chunk[0].launch);
         batch.submit(&chunk.iter().map(|described| described.job.clone()).collect::<Vec<_>>(), &|_| true).1?;
     }
@@ -45,9 +45,13 @@ pub fn never_submitted(spool: &Spool, ids: &[JobId]) -> Result<HashSet<JobId>> {
     Ok(ends.into_iter().filter(|(_, end)| *end == End::Gone).map(|(id, _)| id).collect())
 }
 
-/// For a job that has ended.
+/// For a job that has ended. Its results come home first, since scripts and later nodes read them there.
 pub fn verdict(spool: &Spool, id: JobId, entry: Option<&Entry>) -> Result<Verdict> {
-    let Some((_, what)) = mishap(spool, id, entry)? else { return Ok(Verdict::default()) };
+    let fetched = entry.map(|entry| spool.fetch(entry, Destination::Home)).transpose();
+    let Some((_, what)) = mishap(spool, id, entry)? else {
+        let undelivered = |error| Verdict::new(Verdict::REMOVED, format!("the results of job {id}: {error:#}"));
+        return Ok(fetched.map_or_else(undelivered, |_| Verdict::default()));
+    };
     let job = entry.map(|entry| spool.job(entry)).transpose()?.flatten();
     let was_cancelled = job.as_ref().is_some_and(|job| job.outcome() == Some(Outcome::Cancelled));
     let ending = job.as_ref().and_then(|job| job.ending()).filter(|_| !was_cancelled);

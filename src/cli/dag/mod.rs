@@ -10,18 +10,21 @@ mod serve;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 pub use cancel::{cancel_nodes, may_be_controller};
 use serde::{Deserialize, Serialize};
 pub use serve::serve;
 
 use super::output::usage;
 use super::place::SpoolArg;
-use crate::dag::{Dag, Node};
-use crate::job::TextPath;
+use crate::dag::{Dag, History, Node};
+use crate::job::{Spec, TextPath};
 
 /// As a program's first argument, it makes the process a DAG's controller.
 pub const CONTROLLER_FLAG: &str = "--internal-dag";
+
+/// Refuses a job that no host can run; `None` for `--no-fit-check`.
+type FitCheck<'a> = Option<&'a mut dyn FnMut(&Spec) -> Result<()>>;
 
 /// What the submit tells the controller. The paths are absolute.
 #[derive(Serialize, Deserialize)]
@@ -34,13 +37,25 @@ struct Orders {
 }
 
 impl Orders {
+    /// Whether the journal tells of a run in another folder, which only `--force` may set aside.
+    fn replaces_foreign(&self, history: &History) -> Result<bool> {
+        match history.other_folder(&self.file, &self.submit_dir) {
+            Some(dir) if !self.force => bail!(
+                "the journal of {} is that of a run in {}: submit it there, or start over here with --force after its name",
+                self.file.display(),
+                dir.display()
+            ),
+            other => Ok(other.is_some()),
+        }
+    }
+
     fn dir_of(&self, node: &Node) -> PathBuf {
         self.submit_dir.join(&node.dir).components().collect()
     }
 }
 
 /// Checks the DAG, and returns the command of its controller. `rest` are the words after the file's name.
-pub fn controller(path: &Path, rest: &[OsString], place: &SpoolArg) -> Result<Vec<OsString>> {
+pub fn controller(path: &Path, rest: &[OsString], place: &SpoolArg, fit_check: FitCheck) -> Result<Vec<OsString>> {
     if let Some(word) = rest.iter().find(|word| *word != "--force" && *word != "-f") {
         return Err(usage(format!("only --force can follow a DAG: put {} before {}", word.display(), path.display())));
     }
@@ -52,6 +67,6 @@ pub fn controller(path: &Path, rest: &[OsString], place: &SpoolArg) -> Result<Ve
         spool: std::path::absolute(place.path()?)?.into(),
         force: !rest.is_empty(),
     };
-    check::check(&dag, path, &orders, place)?;
+    check::check(&dag, path, &orders, place, fit_check)?;
     Ok(vec!["/proc/self/exe".into(), CONTROLLER_FLAG.into(), serde_json::to_string(&orders)?.into()])
 }

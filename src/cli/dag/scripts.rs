@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::dag::{Action, Script, Verdict};
 use crate::job::signal_name;
-use crate::os::find_program;
+use crate::os::{cannot_start, find_program};
 
 const MAX_AT_ONCE: usize = 20;
 
@@ -32,9 +32,13 @@ impl Scripts {
     }
 
     pub fn start(&mut self, node: usize, action: Action, script: &Script, args: &[String], dir: &Path) -> Result<()> {
-        let mut command = Command::new(find(script, dir)?);
+        let program = find(script, dir)?;
+        let mut command = Command::new(&program);
         command.args(args).current_dir(dir).env("PWD", dir).stdin(Stdio::null());
-        let child = command.spawn().with_context(|| format!("cannot start {} in {}", script.program, dir.display()))?;
+        let child = command
+            .spawn()
+            .map_err(|error| cannot_start(&program, error))
+            .with_context(|| format!("in {}", dir.display()))?;
         self.0.insert(node, (action, child));
         Ok(())
     }

@@ -51,9 +51,16 @@ fn run(orders: &Orders, spool: &Spool, journal: &mut Journal, bell: &Bell, stop:
     let (dag, me) = (Dag::read(&orders.file)?, own_job(spool)?);
     let endings = spool.records(&me)?.into_iter().filter_map(|record| Some(record.ending?.outcome));
     let endings: Vec<Outcome> = endings.filter(|outcome| *outcome != Outcome::Vacated).collect();
-    let run = Run { job: me.entry.id(), turn: endings.len(), spool: spool.root().canonicalize()?.into() };
+    let run = Run {
+        job: me.entry.id(),
+        turn: endings.len(),
+        spool: spool.root().canonicalize()?.into(),
+        file: orders.file.clone(),
+        dir: orders.submit_dir.clone(),
+    };
 
-    let (history, leftovers) = (&journal.history, journal.history.open_jobs());
+    let history = &journal.history;
+    let leftovers = if orders.replaces_foreign(history)? { Vec::new() } else { history.open_jobs() };
     if let Some(last) = history.last_run.as_ref().filter(|last| last.spool != run.spool && !leftovers.is_empty())
         && let Some(other) = Spool::open_existing(&last.spool, spool.me().clone())?
         && !(orders.force && other.locate(&leftovers)?.values().all(Entry::is_finished))

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::select::{Scope, Selection};
 use crate::cli::output::{Output, despite_closed_pipe, report};
-use crate::spool::{Destination, Fetched, Spool};
+use crate::spool::{Destination, Entry, Fetched, Spool};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,9 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     args.selection.require(args.all, "every job's results")?;
     let into = args.into.as_ref().map(std::path::absolute).transpose()?;
     let (mut out, mut all_fetched) = (Output::new(), true);
-    for entry in args.selection.own_entries(spool, Scope::Everything)? {
+    let mut entries = args.selection.own_entries(spool, Scope::Everything)?;
+    entries.sort_by_key(Entry::end_order);
+    for entry in entries {
         let (id, is_named) = (entry.id(), args.selection.names_jobs());
         let folder = into.as_ref().map(|into| into.join(id.to_string()));
         let home = if is_named { Destination::Home } else { Destination::HomeIfHere };

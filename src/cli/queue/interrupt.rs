@@ -51,7 +51,14 @@ pub fn run(spool: &Spool, args: &Args, interrupt: Interrupt) -> Result<bool> {
         {
             pace.pause();
         }
-        despite_closed_pipe(out.line(claim.ticket.id).and_then(|()| out.flush()))?;
+        let id = claim.ticket.id;
+        let has_ended = |entry: &Entry| matches!(entry, Entry::Finished(finished) if finished.token == claim.token);
+        if interrupt == Interrupt::Evict && spool.locate(&[id])?.values().any(has_ended) {
+            report(format_args!("job {id} ended before it could be evicted"));
+            all_asked = false;
+            continue;
+        }
+        despite_closed_pipe(out.line(id).and_then(|()| out.flush()))?;
     }
     Ok(all_asked)
 }

@@ -44,7 +44,9 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
     }
     let undelivered: Vec<_> = jobs.extract_if(.., |job| spool.has_undelivered(job).unwrap_or(false)).collect();
     for id in undelivered.iter().map(|job| job.id) {
-        report(format_args!("job {id} stays, since its results are still in the spool: run 'btrun-q fetch {id}'"));
+        report(format_args!(
+            "job {id} stays, since its results are still in the spool: run 'btrun-q fetch {id}', or for a VM 'btrun-q retry {id}'"
+        ));
         all_taken &= !args.selection.names_jobs();
     }
     let mut out = Output::new();

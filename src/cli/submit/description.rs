@@ -4,15 +4,13 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use super::{Args, Starter, check_fit, conclude_locally, grid, show, submit_chunk};
 use crate::cli::enqueue::{own_launch, pin_if_local};
 use crate::cli::output::{Output, report, usage};
-use crate::job::{JobId, Parallel, Spec, Start, TextPath, Universe, script};
-use crate::os;
-use crate::spool::Batch;
+use crate::job::{JobId, Spec, TextPath, Universe};
 use crate::submit_file::{self, Described};
 
 pub fn is_named(file: &OsStr) -> bool {
@@ -55,7 +53,12 @@ pub fn run(args: &Args, file: &Path, words: &[OsString]) -> Result<bool> {
         return Err(usage("the grid universe cannot go with the local spool as the target"));
     }
     for described in &jobs {
-        check_files(described, args.no_fit_check).with_context(|| file.display().to_string())?;
+        described.require_copied_files().with_context(|| file.display().to_string())?;
+        // An earlier job may make the others.
+        if !args.no_fit_check && described.job.spec.after.is_empty() {
+            let advice = "if it will be there when the job starts, add --no-fit-check";
+            described.require_other_files().map_err(|error| anyhow!("{}: {error:#}; {advice}", file.display()))?;
+        }
     }
     if args.json {
         let mut out = Output::new();
@@ -68,7 +71,7 @@ pub fn run(args: &Args, file: &Path, words: &[OsString]) -> Result<bool> {
 fn submit_locally(args: &Args, mut jobs: Vec<Described>) -> Result<bool> {
     let is_local = |described: &Described| described.job.spec.setting().universe == Universe::Local;
     let enabled = args.detach || args.wait || jobs.iter().any(is_local);
-    let mut starter = Starter { enabled, target: &args.target, settings: None };
+    let mut starter = Starter::new(enabled, &args.target);
     let known = args.spool.open_existing()?;
     if let Some(spool) = &known {
         jobs.iter_mut().for_each(|described| pin_if_local(spool, &mut described.job.spec));
@@ -83,7 +86,7 @@ fn submit_locally(args: &Args, mut jobs: Vec<Described>) -> Result<bool> {
     let spool = args.spool.own(known)?;
     jobs.iter_mut().for_each(|described| pin_if_local(&spool, &mut described.job.spec));
     let (mut ids, mut batch) = (Vec::<JobId>::new(), spool.batch(&own_launch()));
-    for chunk in jobs.chunk_by(|a, b| a.launch == b.launch).flat_map(|alike| alike.chunks(Batch::CHUNK)) {
+    for chunk in Described::chunks(&jobs) {
         batch.use_launch(&chunk[0].launch);
         submit_chunk(&mut batch, &chunk.iter().map(|described| described.job.clone()).collect::<Vec<_>>(), &mut ids)?;
         distinct(chunk).iter().try_for_each(|spec| starter.ensure_worker(&spool, spec))?;
@@ -99,57 +102,9 @@ fn distinct(jobs: &[Described]) -> Vec<&Spec> {
     specs.filter(|spec| seen.insert((spec.needs, &spec.named, &spec.host, nodes(spec)))).collect()
 }
 
-fn words(described: &Described) -> Vec<OsString> {
-    let mut words = script::to_words(&described.job.script).unwrap_or_default();
-    // A grid job's script ends with the redirection of its input.
-    words.truncate(words.len().saturating_sub(usize::from(described.job.spec.start == Start::Script)));
-    words
-}
-
-/// A mistyped name is cheaper to hear of now than when the job's turn has come.
-fn check_files(described: &Described, may_come_later: bool) -> Result<()> {
-    let (spec, setting) = (&described.job.spec, described.job.spec.setting());
-    // An earlier job may make them.
-    if may_come_later || !spec.after.is_empty() || described.grid.as_ref().is_some_and(|grid| grid.login.is_some()) {
-        return Ok(());
-    }
-    let advice = "if it will be there when the job starts, add --no-fit-check";
-    let transfer = setting.transfer.as_ref();
-    let program = words(described).into_iter().next();
-    let is_copied = transfer.is_some_and(|transfer| transfer.executable && transfer.unless_in_domain.is_none());
-    let inputs = transfer.iter().flat_map(|transfer| &transfer.inputs).chain(&setting.stdin);
-    let mut needed: Vec<&Path> = inputs.map(|path| &**path).collect();
-    match (&program, &setting.universe) {
-        (Some(program), universe) if is_copied || matches!(universe, Universe::Java(_)) => {
-            needed.push(program.as_ref())
-        }
-        (None, _) | (_, Universe::Container(_)) => {}
-        (Some(program), _) => ensure!(
-            os::find_program(program, described.launch.variable("PATH"), &spec.workdir).is_some(),
-            "the executable {} is missing, or needs chmod +x; {advice}",
-            program.display()
-        ),
-    }
-    for path in needed {
-        ensure!(
-            spec.workdir.join(path).exists(),
-            "there is no {} in {}; {advice}",
-            path.display(),
-            spec.workdir.display()
-        );
-    }
-    for name in spec.streams.stdout.iter().chain(&spec.streams.stderr) {
-        let name = name.to_str().filter(|name| !name.contains(Parallel::NODE_MARK));
-        let Some(file) = name.map(|name| spec.workdir.join(name.replace("%%", "%"))) else { continue };
-        ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());
-        ensure!(file.parent().is_some_and(Path::is_dir), "cannot write {}: its folder does not exist", file.display());
-    }
-    Ok(())
-}
-
 fn as_json(described: &Described) -> Value {
     let (spec, launch) = (&described.job.spec, &described.launch);
-    let words: Vec<String> = words(described).iter().map(TextPath::escaped).collect();
+    let words: Vec<String> = described.words().iter().map(TextPath::escaped).collect();
     let variables = launch.inherited.iter().chain(&launch.stated);
     let environment: Map<String, Value> =
         variables.map(|(name, value)| (TextPath::escaped(name), TextPath::escaped(value).into())).collect();

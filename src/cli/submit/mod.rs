@@ -6,6 +6,7 @@ mod grid;
 mod options;
 mod remote;
 mod source;
+mod starter;
 mod universe;
 
 use std::ffi::OsString;
@@ -16,21 +17,21 @@ use anyhow::{Result, bail};
 use array::Array;
 use options::JobOptions;
 use source::Source;
+use starter::{Starter, check_fit};
 
-use super::enqueue::{BACKGROUND_IDLE_EXIT, conclude, pin_if_local};
+use super::enqueue::{conclude, pin_if_local};
 use super::help::Help;
 use super::output::{Output, despite_closed_pipe, report, usage};
 use super::place::SpoolArg;
 use super::target::{Router, TargetArgs};
 use super::waiting::wait_for;
-use super::worker::{RunnerArgs, require_local_execution};
+use super::worker::RunnerArgs;
 use crate::backend::{Controls, Courier, standalone_script};
-use crate::job::{JobId, Launch, NewJob, Resources, Setting, Spec, TextPath, Universe, printable};
+use crate::job::{JobId, Launch, NewJob, Setting, Spec, TextPath, Universe, printable};
 use crate::os::{self, Actor};
 use crate::spool::{Admission, Batch, Spool};
 use crate::target::{Choice, Config, Demand};
 use crate::worker::fit::Offers;
-use crate::worker::{Settings, detach};
 
 /// Small, so that workers have something to do while the rest is written.
 const FIRST_CHUNK: usize = 32;
@@ -44,33 +45,33 @@ const WORKER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(clap::Parser, Default)]
 #[command(name = "btrun-submit", version, override_usage = USAGE, after_help = EXAMPLES, common_flags = COMMON)]
 pub struct Args {
-    #[command(flatten, next_help_heading = "Job options, also for #BTQ lines")]
-    job: JobOptions,
+    /// A script and its arguments, or after -- a command, whose words no shell will touch
+    #[arg(value_name = "SCRIPT", trailing_var_arg = true)]
+    words: Vec<OsString>,
     /// One job for each line of FILE, run by bash; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "words", help_heading = "Options")]
+    #[arg(long, value_name = "FILE", conflicts_with = "words")]
     each_line: Option<PathBuf>,
     /// Start a background worker, unless a suitable one runs on this host
-    #[arg(long, help_heading = "Options")]
+    #[arg(long)]
     detach: bool,
     /// Like --detach, then wait for the jobs; exit with 1 if any fails
-    #[arg(long, help_heading = "Options")]
+    #[arg(long)]
     wait: bool,
     /// Show the jobs, and submit nothing
-    #[arg(short, long, help_heading = "Options")]
+    #[arg(short, long)]
     dry_run: bool,
     /// With --dry-run and a submit description: one JSON object for each job
-    #[arg(long, requires = "dry_run", help_heading = "Options")]
+    #[arg(long, requires = "dry_run")]
     json: bool,
     /// Queue the job even if it is too large for every known host, or its program is missing
-    #[arg(long, help_heading = "Options")]
+    #[arg(long)]
     no_fit_check: bool,
-    #[command(flatten, next_help_heading = "Options")]
+    #[command(flatten)]
     spool: SpoolArg,
+    #[command(flatten, next_help_heading = "Job options, also for #BTQ lines")]
+    job: JobOptions,
     #[command(flatten, next_help_heading = "Target [default: the local spool]")]
     target: TargetArgs,
-    /// A script and its arguments, or after -- a command, whose words no shell will touch
-    #[arg(value_name = "SCRIPT", trailing_var_arg = true, help_heading = "Arguments")]
-    words: Vec<OsString>,
 }
 
 impl Args {
@@ -117,6 +118,9 @@ pub fn run(args: Args) -> Result<bool> {
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
     let setting = options.universe.setting(&spec.workdir, source.words().and_then(<[_]>::first).map(Path::new))?;
+    if setting.universe == Universe::Local {
+        options.require_fit_for_local()?;
+    }
     if setting != Setting::default() {
         if args.target.is_given() && !args.target.asks_for_local() {
             return Err(usage(
@@ -147,11 +151,8 @@ pub fn run(args: Args) -> Result<bool> {
     if !args.no_fit_check && spec.after.is_empty() && !matches!(spec.setting().universe, Universe::Container(_)) {
         check_program(&source, &spec, &launch)?;
     }
-    let mut starter = Starter {
-        enabled: args.detach || args.wait || spec.setting().universe == Universe::Local,
-        target: &args.target,
-        settings: None,
-    };
+    let mut starter =
+        Starter::new(args.detach || args.wait || spec.setting().universe == Universe::Local, &args.target);
     let known = args.spool.open_existing()?;
     if let Some(spool) = &known {
         pin_if_local(spool, &mut spec);
@@ -216,8 +217,15 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
         (None, [file, rest @ ..])
             if Path::new(file).extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("dag")) =>
         {
-            let words = super::dag::controller(Path::new(file), rest, &args.spool)?;
-            (Source::Command(words), args.job.clone().or(JobOptions::for_dag(Path::new(file))), Vec::new())
+            let options = args.job.clone().for_dag(Path::new(file), !rest.is_empty())?;
+            let (known, mut starter) = (args.spool.open_existing()?, Starter::new(true, &args.target));
+            let mut fits = |spec: &Spec| check_fit(known.as_ref(), spec, &mut starter);
+            let fit_check = (!args.no_fit_check).then_some(&mut fits as _);
+            (
+                Source::Command(super::dag::controller(Path::new(file), rest, &args.spool, fit_check)?),
+                options,
+                Vec::new(),
+            )
         }
         (None, [script, script_args @ ..]) => {
             let (source, from_script) = Source::script(Path::new(script))?;
@@ -262,23 +270,6 @@ fn check_program(source: &Source, spec: &Spec, launch: &Launch) -> Result<()> {
     }
 }
 
-fn check_fit(spool: Option<&Spool>, spec: &Spec, starter: &mut Starter) -> Result<()> {
-    // It fits any host, which saves the usual submit from reading about them.
-    if spec.needs == Resources::ONE_CORE && spec.host.is_none() && spec.named.is_empty() {
-        return Ok(());
-    }
-    let mut offers = spool.map(Offers::of_hosts).transpose()?.unwrap_or_default();
-    if starter.enabled && !offers.can_run(spec) {
-        offers.add(&Actor::current()?.host, starter.settings(spool)?.limits.clone());
-    }
-    match offers.objection_to(spec) {
-        Some(objection) => {
-            bail!("the job can never run: {objection}; --no-fit-check queues it anyway")
-        }
-        None => Ok(()),
-    }
-}
-
 fn has_worker(spool: &Spool, spec: &Spec) -> bool {
     let can_run = |offers: crate::spool::Result<Offers>| offers.is_ok_and(|offers| offers.can_run(spec));
     can_run(Offers::of_local_workers(spool)) || can_run(Offers::of_workers(spool))
@@ -306,48 +297,4 @@ fn show(jobs: impl Iterator<Item = NewJob>) -> Result<()> {
         out.raw(&job.script)?;
     }
     out.flush()
-}
-
-/// Starts the background worker of `--detach` and `--wait`.
-struct Starter<'a> {
-    enabled: bool,
-    target: &'a TargetArgs,
-    /// Detected only when needed, since that can mean running `nvidia-smi`.
-    settings: Option<Settings>,
-}
-
-impl Starter<'_> {
-    fn settings(&mut self, spool: Option<&Spool>) -> Result<&Settings> {
-        let detect = || {
-            let detected = RunnerArgs::default().settings(&self.target.config()?, None, None)?;
-            let settings = Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..detected };
-            match spool {
-                Some(spool) => settings.for_spool(spool),
-                None => Ok(settings),
-            }
-        };
-        let settings: Result<Settings> = self.settings.take().map_or_else(detect, Ok);
-        Ok(self.settings.insert(settings?))
-    }
-
-    fn ensure_worker(&mut self, spool: &Spool, spec: &Spec) -> Result<()> {
-        if !self.enabled {
-            return Ok(());
-        }
-        let local = Offers::of_local_workers(spool)?;
-        if !local.can_run(spec)
-            && spec.host.as_ref().is_none_or(|name| spool.me().host.answers_to(name))
-            && self.settings(Some(spool))?.limits.suits(&spec.needs, &spec.named)
-            && !local.includes(&self.settings(Some(spool))?.limits)
-        {
-            match require_local_execution(&self.target.config()?) {
-                Err(refusal) if !self.target.asks_for_local() => {
-                    report(format_args!("no worker was started: {refusal}"));
-                    self.enabled = false;
-                }
-                _ => drop(detach::start(spool, self.settings(Some(spool))?)?),
-            }
-        }
-        Ok(())
-    }
 }

@@ -11,16 +11,13 @@ use super::array::Array;
 use super::universe::UniverseOptions;
 use crate::cli::control::Control;
 use crate::cli::enqueue::own_launch;
-use crate::cli::output::report;
+use crate::cli::output::{report, usage};
 use crate::job::units::{parse_cores, parse_memory};
 use crate::job::{Gpus, Launch, Resources, Spec, Streams, TextPath, Universe, script};
 use crate::os::typed_file;
-use crate::submit_file::Described;
+use crate::submit_file::{Described, require_stream_place};
 
 const MAX_NAME_BYTES: usize = 1024;
-/// All that `--clean-env` keeps.
-const BASIC_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
-const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Parser, Clone, Debug, Default)]
 #[command(args_override_self = true, about = None, long_about = None)]
@@ -98,8 +95,16 @@ impl JobOptions {
         Ok(options)
     }
 
-    pub fn for_dag(file: &Path) -> Self {
-        Self { name: file.file_name().map(TextPath::escaped), universe: UniverseOptions::local(), ..Self::default() }
+    /// These options, for the controller of a DAG.
+    pub fn for_dag(self, file: &Path, starts_over: bool) -> Result<Self> {
+        if self.workdir.is_some() || self.array.is_some() {
+            return Err(usage("--workdir and --array cannot go with a DAG: its own lines say where and what to run"));
+        }
+        if self.universe.repeats() && !starts_over {
+            return Err(usage("--every needs --force after the DAG, or each later run would skip every node"));
+        }
+        let name = file.file_name().map(TextPath::escaped);
+        Ok(self.or(Self { name, universe: UniverseOptions::local(), ..Self::default() }))
     }
 
     fn parse_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
@@ -130,8 +135,8 @@ impl JobOptions {
     pub fn launch(&self, args: Vec<OsString>) -> Launch {
         let mut launch = Launch { args, stated: self.env.clone(), ..self.control.add_hook(own_launch()) };
         if self.clean_env {
-            launch.inherited.retain(|(name, _)| BASIC_VARIABLES.iter().any(|basic| name == basic));
-            launch.inherited.push(("PATH".into(), BASIC_PATH.into()));
+            launch.inherited.retain(|(name, _)| Launch::BASIC_VARIABLES.iter().any(|basic| name == basic));
+            launch.inherited.push(("PATH".into(), Launch::BASIC_PATH.into()));
         }
         launch
     }
@@ -148,6 +153,24 @@ impl JobOptions {
         flags.into_iter().chain(self.universe.with_keys()).find(|flag| flag.0).map(|(_, flag, key)| (flag, key))
     }
 
+    pub fn require_fit_for_local(&self) -> Result<()> {
+        let control = self.control.apply(Spec::new(String::new(), String::new(), PathBuf::new().into()));
+        let flags = [
+            (self.cores.is_some(), "--cores"),
+            (self.memory.is_some(), "--memory"),
+            (self.gpus.is_some(), "--gpus"),
+            (control.host.is_some(), "--host"),
+            (!control.named.is_empty(), "--resource"),
+            (self.array.as_ref().and_then(Array::binding_limit).is_some(), "the array's %LIMIT"),
+        ];
+        match flags.iter().find(|(is_given, _)| *is_given) {
+            Some((_, flag)) => Err(usage(format!(
+                "the local universe, where DAGs run too, reserves nothing and stays on this host: leave out {flag}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The other flags beat the description's keys.
     pub fn override_in(&self, described: &mut Described) -> Result<()> {
         let (spec, launch) = (&mut described.job.spec, &mut described.launch);
@@ -156,13 +179,10 @@ impl JobOptions {
             memory_mb: self.memory.unwrap_or(spec.needs.memory_mb),
             gpus: self.gpus.unwrap_or(spec.needs.gpus),
         };
-        let (stated_host, name) = (spec.host.clone(), self.name.clone().unwrap_or_else(|| spec.name.clone()));
+        let name = self.name.clone().unwrap_or_else(|| spec.name.clone());
         *spec = self.control.apply_over(Spec { name, needs, requeue: !self.no_requeue, ..spec.clone() });
         match &spec.setting().universe {
-            Universe::Local => ensure!(
-                needs == Resources::default() && spec.host == stated_host,
-                "the local universe reserves nothing and stays on this host: leave out --cores, --memory, --gpus and --host"
-            ),
+            Universe::Local => self.require_fit_for_local()?,
             Universe::Vm(vm) => ensure!(needs.memory_mb >= vm.memory_mb, "--memory cannot be less than vm_memory"),
             _ => {}
         }
@@ -181,13 +201,7 @@ impl JobOptions {
             pairs.any(|pair| pair == b"%j" || pair == b"%a" && self.array.is_some())
         };
         for path in self.stdout.iter().chain(&self.stderr) {
-            let file = workdir.join(path);
-            ensure!(!file.is_dir(), "cannot write {}: it is a folder", file.display());
-            ensure!(
-                file.parent().is_some_and(Path::is_dir),
-                "cannot write {}: its folder does not exist",
-                file.display()
-            );
+            require_stream_place(&workdir.join(path))?;
         }
         let streams = Streams {
             stdout: self.stdout.clone().map(Into::into),

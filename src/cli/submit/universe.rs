@@ -9,8 +9,6 @@ use crate::cli::output::usage;
 use crate::job::units::parse_duration;
 use crate::job::{Checkpoint, Container, Parallel, Requirement, Setting, TextPath, Transfer, Universe};
 
-const MAX_NODES: i64 = 4096;
-
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct UniverseOptions {
     /// Run in a private sandbox, with copies of these files; DIR/ stands for a folder's content
@@ -29,7 +27,7 @@ pub struct UniverseOptions {
     #[arg(long, value_name = "DURATION", value_parser = parse_interval)]
     checkpoint_every: Option<Duration>,
     /// Reserve the cores and memory on this many nodes at once, for mpirun
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_NODES))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=Parallel::MAX_NODES))]
     nodes: Option<u32>,
     /// Run on this host at once, outside its accounting
     #[arg(long)]
@@ -51,6 +49,10 @@ fn parse_interval(text: &str) -> Result<Duration, String> {
 impl UniverseOptions {
     pub fn local() -> Self {
         Self { local_universe: true, ..Self::default() }
+    }
+
+    pub fn repeats(&self) -> bool {
+        self.every.is_some()
     }
 
     /// These options, with `weaker` filling in what they leave open.
@@ -104,13 +106,11 @@ impl UniverseOptions {
         let checkpoint = match (self.checkpoint_exit_code, self.checkpoint_every) {
             (None, None) => None,
             (Some(code), None) => Some(Checkpoint { exit_code: Some(code.into()), ..Checkpoint::default() }),
-            (None, Some(every)) if universe == Universe::Vanilla => {
+            (None, Some(every)) => {
                 Some(Checkpoint { interval_ms: Some(every.as_millis() as u64), ..Checkpoint::default() })
             }
             _ => {
-                return Err(usage(
-                    "--checkpoint-every goes with none of --checkpoint-exit-code, --image, --nodes and --local-universe",
-                ));
+                return Err(usage("--checkpoint-every and --checkpoint-exit-code cannot go together"));
             }
         };
         let paths = |paths: &[PathBuf]| paths.iter().cloned().map(TextPath::from).collect::<Vec<_>>();
@@ -121,13 +121,14 @@ impl UniverseOptions {
             outputs: Some(paths(&self.transfer_output)).filter(|outputs| !outputs.is_empty()),
             ..Transfer::default()
         });
-        Ok(Setting {
+        let setting = Setting {
             universe,
             transfer,
             checkpoint,
             requirements: self.requirements.clone(),
             every_ms: self.every.map(|every| every.as_millis() as u64),
             ..Setting::default()
-        })
+        };
+        setting.check().map(|()| setting).map_err(usage)
     }
 }

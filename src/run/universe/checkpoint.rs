@@ -13,7 +13,7 @@ pub(super) use image::scratch_for;
 
 use super::sandbox::{Listing, Sandbox, failure};
 use super::{Call, Exit, Next, Stage};
-use crate::job::{Checkpoint, Outcome, TextPath, Universe};
+use crate::job::{Checkpoint, Outcome, TextPath};
 use crate::run::tree::Tree;
 use crate::spool::Shelf;
 use crate::spool::parcel::{Item, Place, Placer, Unpacker, WORK, stays_inside};
@@ -39,19 +39,10 @@ impl Ground<'_> {
 pub(super) fn run(stage: &Stage, ground: &Ground, call: Call, next: Next) -> Result<Exit> {
     let setting = stage.spec().setting();
     let Some(checkpoint) = &setting.checkpoint else { return next(call) };
-    let exit = match checkpoint.exit_code {
-        Some(code) => by_exit_code(stage, ground, checkpoint, code, call, next)?,
-        None => {
-            let universe = &setting.universe;
-            ensure!(*universe == Universe::Vanilla, "CRIU cannot checkpoint a job of the {} universe", universe.name());
-            criu::run(stage, ground, checkpoint, call)?
-        }
-    };
-    // The next run of a repeating job starts afresh. Any other keeps its checkpoint, in case this end is lost.
-    if setting.every_ms.is_some() && exit.outcome != Some(Outcome::Vacated) && !stage.is_terminated() {
-        Shelf::checkpoints(&stage.job_dir).remove(..=stage.attempt.number)?;
+    match checkpoint.exit_code {
+        Some(code) => by_exit_code(stage, ground, checkpoint, code, call, next),
+        None => stage.called_off().map_or_else(|| criu::run(stage, ground, checkpoint, call), Ok),
     }
-    Ok(exit)
 }
 
 fn by_exit_code(

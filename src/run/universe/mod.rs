@@ -5,6 +5,7 @@
 //! Each universe is a function that takes the [`Call`] as it stands, and either runs it in its own way
 //! or changes it and passes it to [`Next`]. From the outside in: sandbox, checkpoint, universe, process.
 
+mod call;
 mod checkpoint;
 mod container;
 mod error_tail;
@@ -21,9 +22,10 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::Result;
+use call::Call;
 use serde::{Deserialize, Serialize};
 pub use stage::Briefing;
-use stage::{Call, Stage};
+use stage::Stage;
 
 use crate::job::{Attributes, Outcome, Reason, Token, Universe};
 use crate::spool::attempt_file;
@@ -47,6 +49,10 @@ pub struct Exit {
 impl Exit {
     fn of(status: ExitStatus) -> Self {
         Self { raw_status: Some(status.into_raw()), outcome: None }
+    }
+
+    fn after_error(error: anyhow::Error) -> Self {
+        Self::default().with(Outcome::failed(Reason::Launch, format!("{error:#}")))
     }
 
     fn with(self, outcome: Outcome) -> Self {
@@ -86,9 +92,9 @@ pub fn serve(briefing: &OsStr) -> Result<()> {
         Universe::Java(java) => java::run(&stage, java, call, &process),
         Universe::Parallel(parallel) => parallel::run(&stage, parallel, call),
     };
-    let ran = stage
-        .first_call()
-        .and_then(|call| sandbox::run(&stage, call, &|ground, call| checkpoint::run(&stage, ground, call, &universe)));
-    let exit = ran.unwrap_or_else(|error| Exit::default().with(Outcome::failed(Reason::Launch, format!("{error:#}"))));
-    stage.report(exit)
+    let ran =
+        setting.check().map_err(anyhow::Error::msg).and_then(|()| stage.first_call()).and_then(|call| {
+            sandbox::run(&stage, call, &|ground, call| checkpoint::run(&stage, ground, call, &universe))
+        });
+    stage.report(ran.unwrap_or_else(Exit::after_error))
 }

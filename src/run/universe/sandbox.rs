@@ -9,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use files::require_distinct;
 pub(super) use files::{Listing, Snapshot};
 pub(super) use scratch::Scratch;
 
@@ -45,7 +46,8 @@ pub(super) fn run(stage: &Stage, mut call: Call, next: &dyn Fn(&Ground, Call) ->
         Ok(sandbox) => sandbox,
         Err(error) => return Ok(Exit::default().with(failure(error.context("cannot fill its sandbox")))),
     };
-    let exit = next(&Ground::Sandbox(&sandbox), call)?;
+    // Even after an error, the sandbox may hold results.
+    let exit = next(&Ground::Sandbox(&sandbox), call).unwrap_or_else(Exit::after_error);
     checkpoint::settle();
     Ok(sandbox.leave(exit))
 }
@@ -56,7 +58,10 @@ pub(super) fn failure(error: anyhow::Error) -> Outcome {
 
 /// Results that earlier attempts left in the spool must not arrive after this one's.
 fn deliver_earlier(stage: &Stage) -> Result<()> {
-    stage.spool.deliver(&stage.job_dir, stage.attempt.number, &|name| home_of(&stage.job.stored, name)).map(drop)
+    stage
+        .spool
+        .deliver(&stage.job_dir, stage.attempt.number, &|attempt, name| home_of(&stage.job.stored, attempt, name))
+        .map(drop)
 }
 
 impl<'a> Sandbox<'a> {
@@ -160,7 +165,7 @@ impl<'a> Sandbox<'a> {
         if is_vacated && !stage.is_terminated() {
             return Ok(None);
         }
-        let has_succeeded = !is_cut_short && stage.succeeded(exit);
+        let has_succeeded = !is_vacated && !stage.is_ended_by_supervisor() && stage.succeeded(exit);
         // After a cancel or a time limit too, as a plain job's files would stay.
         let mut results = match has_succeeded || self.transfer.when != When::Success {
             true => self.outputs(&|path| arrival_name(self.transfer, path))?,
@@ -168,9 +173,6 @@ impl<'a> Sandbox<'a> {
         };
         results.items.extend(self.streams()?);
         let outcome = self.send(&results.items)?;
-        if !is_cut_short && setting.every_ms.is_some() {
-            Shelf::sandboxes(&stage.job_dir).remove(..=stage.attempt.number)?;
-        }
         if let Some(Outcome::Failed(failed)) = &exit.outcome {
             ensure!(failed.reason != Reason::Transfer, "{}", failed.message);
         }
@@ -184,7 +186,8 @@ impl<'a> Sandbox<'a> {
     /// Into the job's folder if it is here and takes them, or else into the job's directory.
     fn send(&self, items: &[Item]) -> Result<Option<Outcome>> {
         let stage = self.stage;
-        let place = |name: &Path| home_of(&stage.job.stored, name);
+        let place = |name: &Path| home_of(&stage.job.stored, stage.attempt.number, name);
+        require_distinct(items, &place)?;
         let deliver = || deliver_earlier(stage).and_then(|()| Unpacker::durable(&place).copy(items));
         let trouble = match self.is_home.then(deliver) {
             Some(Ok(())) => return Ok(None),

@@ -1,11 +1,11 @@
 //! What every universe works with: the job, its command, and the signals that it has to answer.
 
-use std::cell::RefCell;
-use std::ffi::{OsStr, OsString};
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -14,18 +14,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::{EVICT_SIGNAL, Exit};
+use super::{Call, EVICT_SIGNAL, Exit};
 use crate::job::{Attempt, Attributes, JobId, Outcome, Reason, Spec, Start, TextPath, script};
-use crate::os::{Actor, Bell, find_program};
-use crate::run::outputs::{keep_aside, open_named, sync_file};
+use crate::os::files::{keep_aside, sync_file};
+use crate::os::process::Stat;
+use crate::os::{Actor, Bell, cannot_start};
+use crate::run::outputs::open_named;
 use crate::run::start::script_words;
 use crate::run::tree::Tree;
 use crate::spool::{Runnable, Spool, attempt_file};
 
 /// What an evicted command gets between its signal and KILL.
-const VACATE_GRACE: Duration = Duration::from_secs(60);
+pub const VACATE_GRACE: Duration = Duration::from_secs(60);
 
 /// What the supervisor tells a stage.
 #[derive(Serialize, Deserialize)]
@@ -36,37 +42,11 @@ pub struct Briefing {
     pub attributes: Attributes,
 }
 
-/// A command, ready to start.
-#[derive(Clone, Debug)]
-pub struct Call {
-    /// Empty for a VM, or a container that runs its image's command.
-    pub words: Vec<OsString>,
-    /// Of two values for one name, the later counts.
-    pub variables: Vec<(OsString, OsString)>,
-    pub dir: PathBuf,
-    /// `None` for `/dev/null`.
-    pub stdin: Option<PathBuf>,
-    /// Standard output and error; `None` for the job's log in the spool.
-    pub streams: [Option<PathBuf>; 2],
-    /// It goes on from a checkpoint, so its streams are appended to.
-    pub resumes: bool,
-}
-
-impl Call {
-    pub fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.variables.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
-    }
-
-    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.variables.push((name.into(), value.into()));
-    }
-}
-
 pub enum Event {
     Exited(ExitStatus),
     /// `btrun-q evict`. Only the stage was told: save what can be saved, end the command, and return `Vacated`.
     Evicted,
-    /// A cancel, a time limit or a shutdown. The whole tree has had TERM, and KILL follows.
+    /// The whole tree has had TERM. After a cancel or a time limit, KILL follows.
     Terminated,
     TimedOut,
 }
@@ -82,12 +62,18 @@ pub struct Stage {
     bell: Bell,
     evicted: Arc<AtomicBool>,
     terminated: Arc<AtomicBool>,
+    term_senders: RefCell<SignalsInfo<WithRawSiginfo>>,
+    supervisor_sent_term: Cell<bool>,
+    /// The children that somebody waits for. Any other is an orphan.
+    awaited: RefCell<HashSet<i32>>,
     unheard: RefCell<[bool; 2]>,
     opened: RefCell<Vec<PathBuf>>,
 }
 
 impl Stage {
     pub(super) fn new(briefing: Briefing) -> Result<Self> {
+        // First, so that a TERM's sender is known by the time that the bell rings.
+        let term_senders = SignalsInfo::new([Signal::SIGTERM as i32])?.into();
         let bell = Bell::new()?;
         bell.catch(&[Signal::SIGCHLD])?;
         let (evicted, terminated) = (bell.catch(&[EVICT_SIGNAL])?, bell.catch(&[Signal::SIGTERM])?);
@@ -104,6 +90,9 @@ impl Stage {
             bell,
             evicted,
             terminated,
+            term_senders,
+            supervisor_sent_term: Cell::default(),
+            awaited: RefCell::default(),
             unheard: RefCell::new([true; 2]),
             opened: RefCell::default(),
         })
@@ -134,6 +123,25 @@ impl Stage {
         self.terminated.load(SeqCst)
     }
 
+    /// Then the job cannot be done, whatever its exit. Anyone else's TERM is the job's to answer.
+    pub fn is_ended_by_supervisor(&self) -> bool {
+        // SAFETY: every TERM has a sender's pid, if only 0.
+        let senders = self.term_senders.borrow_mut().pending().map(|info| unsafe { info.si_pid() }).collect::<Vec<_>>();
+        self.supervisor_sent_term.update(|sent| sent || senders.contains(&getppid().as_raw()));
+        self.supervisor_sent_term.get()
+    }
+
+    /// The exit of a command that is not to start any more.
+    pub fn called_off(&self) -> Option<Exit> {
+        let by_term = self.is_terminated().then(|| Exit::of(ExitStatus::from_raw(Signal::SIGTERM as i32)));
+        by_term.or(self.is_evicted().then(|| Exit::default().with(Outcome::Vacated)))
+    }
+
+    /// What asks the command to leave at an eviction.
+    pub fn kill_signal(&self) -> Signal {
+        self.spec().setting().kill_signal.and_then(|number| Signal::try_from(number).ok()).unwrap_or(Signal::SIGTERM)
+    }
+
     pub fn is_evicted(&self) -> bool {
         self.evicted.load(SeqCst)
     }
@@ -147,12 +155,8 @@ impl Stage {
     /// With the call's folder, variables and streams, in a process group of its own.
     pub fn command(&self, call: &Call) -> Result<Command> {
         ensure!(call.dir.is_dir(), "its folder {} does not exist on {}", call.dir.display(), self.attempt.host);
-        let name = call.words.first().context("it has no command")?;
-        let program =
-            find_program(name, call.variable("PATH"), &call.dir).or_else(|| find_program(name, None, &call.dir));
-        let program = program.with_context(|| format!("{}: command not found, or not executable", name.display()))?;
-        let mut command = Command::new(program);
-        command.arg0(name).args(&call.words[1..]).env_clear().envs(call.variables.iter().cloned());
+        let mut command = Command::new(call.program()?);
+        command.arg0(&call.words[0]).args(&call.words[1..]).env_clear().envs(call.variables.iter().cloned());
         command.env("PWD", &call.dir).current_dir(&call.dir).process_group(0).stdin(Stdio::null());
         if let Some(path) = &call.stdin {
             command.stdin(File::open(path).with_context(|| format!("cannot read {}", path.display()))?);
@@ -175,7 +179,32 @@ impl Stage {
     }
 
     pub fn spawn(&self, call: &Call) -> Result<Child> {
-        self.command(call)?.spawn().with_context(|| format!("cannot start {}", call.words[0].display()))
+        let spawned = match self.command(call)?.spawn() {
+            // A script without a `#!` line, which a shell would run.
+            Err(error) if error.raw_os_error() == Some(nix::libc::ENOEXEC) => {
+                let words = [&["/bin/sh".into(), "-c".into(), r#"exec "$0" "$@""#.into()], &call.words[..]].concat();
+                self.command(&Call { words, ..call.clone() })?.spawn()
+            }
+            spawned => spawned,
+        };
+        let child = spawned.map_err(|error| cannot_start(&call.program().unwrap_or_default(), error))?;
+        self.will_await(child.id() as i32);
+        Ok(child)
+    }
+
+    pub fn will_await(&self, pid: i32) {
+        self.awaited.borrow_mut().insert(pid);
+    }
+
+    /// A zombie looks alive to a script that waits for it to go.
+    fn reap_orphans(&self) {
+        let me = std::process::id() as i32;
+        let search = || Stat::all().unwrap_or_default().iter().filter(|s| s.parent == me).map(|s| s.pid).collect();
+        for pid in crate::os::process::children_of(me).unwrap_or_else(search) {
+            if !self.awaited.borrow().contains(&pid) {
+                let _ = waitpid(Pid::from_raw(pid), Some(WaitPidFlag::WNOHANG));
+            }
+        }
     }
 
     /// Sleeps until something happens. `exited` is asked after each wake-up, and each signal is told once.
@@ -189,9 +218,14 @@ impl Stage {
             if let Some(status) = exited()? {
                 return Ok(Event::Exited(status));
             }
+            self.reap_orphans();
             let signals = [(self.is_terminated(), Event::Terminated), (self.is_evicted(), Event::Evicted)];
             for ((has_come, event), unheard) in signals.into_iter().zip(self.unheard.borrow_mut().iter_mut()) {
                 if has_come && std::mem::take(unheard) {
+                    // The supervisor tells the whole tree. A user knows only this process, as the job's pid.
+                    if matches!(event, Event::Terminated) && !self.is_ended_by_supervisor() {
+                        Tree::BelowThisProcess.signal(Signal::SIGTERM)?;
+                    }
                     return Ok(event);
                 }
             }
@@ -204,20 +238,23 @@ impl Stage {
     }
 
     pub fn wait(&self, child: &mut Child, timeout: Option<Duration>) -> Result<Event> {
+        self.will_await(child.id() as i32);
         self.wait_until(|| Ok(child.try_wait()?), timeout)
     }
 
     /// Runs the call to its end. At an eviction it gets its `kill_sig`, and KILL a minute later.
     pub fn run(&self, call: &Call) -> Result<Exit> {
+        if let Some(exit) = self.called_off() {
+            return Ok(exit);
+        }
         let (mut child, mut timeout) = (self.spawn(call)?, None);
-        let stated = self.spec().setting().kill_signal.and_then(|number| Signal::try_from(number).ok());
         loop {
             match self.wait(&mut child, timeout)? {
                 Event::Exited(status) if timeout.is_some() => return Ok(Exit::of(status).with(Outcome::Vacated)),
                 Event::Exited(status) => return Ok(Exit::of(status)),
                 Event::Terminated => {}
                 Event::Evicted => {
-                    Tree::BelowThisProcess.signal(stated.unwrap_or(Signal::SIGTERM))?;
+                    Tree::BelowThisProcess.signal(self.kill_signal())?;
                     timeout = Some(VACATE_GRACE);
                 }
                 Event::TimedOut => drop(Tree::BelowThisProcess.signal(Signal::SIGKILL)?),
@@ -244,6 +281,7 @@ impl Stage {
         let written = OpenOptions::new()
             .write(true)
             .create(true)
+            .truncate(true)
             .mode(0o600)
             .open(&path)
             .and_then(|mut file| file.write_all(&text));

@@ -103,6 +103,8 @@ pub(super) fn run(stage: &Stage, ground: &Ground, checkpoint: &Checkpoint, call:
         Some(notes) => criu.resume(&notes, call).context("cannot resume from its checkpoint")?,
         None => criu.start(call)?,
     };
+    let (Running::Started(pid) | Running::Restored(pid)) = running;
+    stage.will_await(pid);
     let (mut interval, mut is_vacated) = (checkpoint.interval_ms.map(Duration::from_millis), false);
     loop {
         match stage.wait_until(|| running.exited(), interval)? {
@@ -138,10 +140,7 @@ impl Criu<'_> {
     }
 
     fn start(&self, mut call: Call) -> Result<Running> {
-        let name = call.words.first().context("it has no command")?;
-        let find = |path| find_program(name, path, &call.dir);
-        let program = find(call.variable("PATH")).or_else(|| find(None));
-        let program = program.with_context(|| format!("{}: command not found, or not executable", name.display()))?;
+        let program = call.program()?;
         let mut words: Vec<OsString> = vec![tool("unshare")?.into()];
         words.extend(IN_NAMESPACE.map(OsString::from));
         words.extend([tool("setsid")?.into(), program.into()]);

@@ -16,10 +16,9 @@ use super::super::stage::Event;
 use super::engine::{Abilities, complaint};
 use super::{CPUS_VARIABLE, Call, Client, Container, Engine, Exit, Inside, Stage};
 use crate::job::{Outcome, Reason};
+use crate::run::universe::stage::VACATE_GRACE;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(120);
-/// What an evicted container gets between its signal and its removal.
-const VACATE_GRACE: Duration = Duration::from_secs(60);
 const ENDING_POLL: Duration = Duration::from_millis(500);
 /// The engines read no longer line from an `--env-file`.
 const MAX_LINE_BYTES: usize = 60_000;
@@ -229,7 +228,7 @@ impl Run<'_> {
                 Event::Terminated | Event::TimedOut => {}
             }
         }
-        let signal = format!("--signal={}", self.stage.spec().setting().kill_signal.unwrap_or(nix::libc::SIGTERM));
+        let signal = format!("--signal={}", self.stage.kill_signal() as i32);
         let (deadline, mut is_told) = (Instant::now() + VACATE_GRACE, false);
         while Instant::now() < deadline {
             // It fails until the container has started.

@@ -11,8 +11,8 @@ use super::mailbox::{END, EXIT, LEFT, Mailbox, READY, START, STREAMS};
 use super::remote::Errands;
 use super::{Call, Exit, Pace, Stage, claim_of, end_processes, for_node};
 use crate::job::{Companion, Outcome, Parallel};
-use crate::os::find_program;
-use crate::run::outputs::sync_file;
+use crate::os::files::sync_file;
+use crate::os::require_program;
 use crate::spool::Claim;
 
 struct Node<'a> {
@@ -110,8 +110,7 @@ fn check(parallel: &Parallel, call: &Call) -> Result<()> {
         call.dir.display()
     );
     if let Some(name) = call.words.first().filter(|_| parallel.on_every_node) {
-        let is_found = [call.variable("PATH"), None].iter().any(|path| find_program(name, *path, &call.dir).is_some());
-        ensure!(is_found, "{}: command not found, or not executable", name.display());
+        require_program(name, call.variable("PATH"), &call.dir)?;
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::sys::signal::Signal;
 
 use super::crew::{Crew, Member, is_per_node};
 use super::mailbox::{EXIT, LEFT, Mailbox, READY, START, STREAMS};
@@ -15,8 +14,10 @@ use super::remote::{self, Errands};
 use super::{Call, Exit, Pace, Stage, claim_of, end_processes, for_node, numbered};
 use crate::job::units::{brief_duration, parse_duration};
 use crate::job::{Outcome, Parallel, Reason, Terms, signal_name};
-use crate::run::outputs::{keep_aside, open_named};
+use crate::os::files::keep_aside;
+use crate::run::outputs::open_named;
 use crate::run::tree::Tree;
+use crate::run::universe::stage::VACATE_GRACE;
 use crate::spool::{Claim, Request};
 
 const PATIENCE_VARIABLE: &str = "BTRUN_GATHER_PATIENCE";
@@ -25,8 +26,6 @@ const PATIENCE_VARIABLE: &str = "BTRUN_GATHER_PATIENCE";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(3600);
 /// How often the workers are counted. Too few twice in a row end the gathering.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
-/// What an evicted command gets between its signal and KILL.
-const VACATE_GRACE: Duration = Duration::from_secs(60);
 
 struct Leader<'a> {
     stage: &'a Stage,
@@ -187,8 +186,7 @@ impl Leader<'_> {
                 return Ok(if evicted_at.is_some() { exit.with(Outcome::Vacated) } else { exit });
             }
             if stage.is_evicted() && evicted_at.is_none() {
-                let stated = stage.spec().setting().kill_signal.and_then(|number| Signal::try_from(number).ok());
-                Tree::BelowThisProcess.signal(stated.unwrap_or(Signal::SIGTERM))?;
+                Tree::BelowThisProcess.signal(stage.kill_signal())?;
                 (evicted_at, pace) = (Some(Instant::now()), Pace::new());
             }
             if evicted_at.is_some_and(|at| own.is_some() || at.elapsed() > VACATE_GRACE) {
@@ -199,7 +197,7 @@ impl Leader<'_> {
             }
             match own {
                 Some(_) => pace.rest(stage),
-                None => drop(stage.wait(&mut child, Some(pace.next()))?),
+                None => _ = stage.wait(&mut child, Some(pace.next()))?,
             }
         }
     }

@@ -15,7 +15,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use mailbox::Mailbox;
 use nix::sys::signal::Signal;
 pub(super) use remote::{LAUNCHER_BRIEFING, launch};
@@ -30,12 +30,6 @@ const END_GRACE: Duration = Duration::from_secs(5);
 
 pub(super) fn run(stage: &Stage, parallel: &Parallel, call: Call) -> Result<Exit> {
     let setting = stage.spec().setting();
-    ensure!(parallel.nodes > 0, "a parallel job needs at least one node");
-    ensure!(setting.checkpoint.is_none(), "a parallel job cannot have checkpoints: submit it without them");
-    ensure!(
-        setting.transfer.is_none() || parallel.nodes == 1,
-        "several nodes cannot share a sandbox: submit it without file transfer, from a folder that all hosts have"
-    );
     match &setting.companion {
         Some(companion) => companion::run(stage, parallel, companion, call),
         None => leader::run(stage, parallel, call),

@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
 use crate::job::TextPath;
-use crate::spool::parcel::{Item, WORK};
+use crate::spool::is_device;
+use crate::spool::parcel::{Item, Place, Placer, WORK};
 
 #[derive(PartialEq)]
 struct Stamp {
@@ -84,4 +85,19 @@ impl Listing {
         ensure!(self.missing.is_empty(), "it did not write its {what} {}", self.missing.join(", "));
         Ok(())
     }
+}
+
+/// Of two results for one place, one would be lost.
+pub fn require_distinct(items: &[Item], place: Placer) -> Result<()> {
+    let mut sources = HashMap::new();
+    for item in items.iter().filter(|item| !item.source.is_dir()) {
+        if let Some(Place::Replace(path) | Place::Succeed(path)) = place(&item.name)
+            && !is_device(&path)
+            && let Some(other) = sources.insert(path.clone(), &item.source)
+        {
+            let [first, second, path] = [other, &item.source, &path].map(|path| path.display());
+            ensure!(*other == item.source, "{first} and {second} would both become {path}");
+        }
+    }
+    Ok(())
 }

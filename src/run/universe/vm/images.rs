@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{QEMU_IMG, Stage, program};
 use crate::job::{Vm, VmDisk};
-use crate::run::outputs::sync_file;
+use crate::os::files::sync_file;
 use crate::run::universe::leftovers;
 
 /// Tells whether an image is still the one that an overlay was made for.

@@ -73,7 +73,7 @@ pub(super) fn run(stage: &Stage, vm: &Vm, mut call: Call) -> Result<Exit> {
     };
     let save = |progress| store.commit(&Manifest { bases: images.stamps(), progress });
     let hardware = match progress {
-        Some(Progress::PoweredOff) => return Ok(deliver(&images, &store, store.working())),
+        Some(Progress::PoweredOff) => return Ok(deliver(stage, &images, &store, store.working(), true)),
         Some(Progress::Paused(hardware)) => Some(hardware),
         None => None,
     };
@@ -82,10 +82,10 @@ pub(super) fn run(stage: &Stage, vm: &Vm, mut call: Call) -> Result<Exit> {
     Ok(match session::run(stage, call, vm.checkpoint)? {
         // Saved first, so that after a failed delivery a retry need not run the guest again.
         End::PoweredOff if images.has_output() => match save(Progress::PoweredOff) {
-            Ok(saved) => deliver(&images, &store, &saved),
-            Err(_) => deliver(&images, &store, store.working()),
+            Ok(saved) => deliver(stage, &images, &store, &saved, true),
+            Err(_) => deliver(stage, &images, &store, store.working(), false),
         },
-        End::PoweredOff => deliver(&images, &store, store.working()),
+        End::PoweredOff => deliver(stage, &images, &store, store.working(), false),
         End::Evicted(checkpoint) => {
             if let Some(Err(error)) = checkpoint.map(|taken| save(Progress::Paused(taken?))) {
                 session::tell(&format!("no checkpoint was saved, so this attempt's work is lost: {error:#}"));
@@ -96,9 +96,15 @@ pub(super) fn run(stage: &Stage, vm: &Vm, mut call: Call) -> Result<Exit> {
     })
 }
 
-fn deliver(images: &Images, store: &Store, overlays: &Path) -> Exit {
-    let delivered = images.deliver(overlays).context("the guest has powered off, and 'btrun-q retry' delivers again");
+fn deliver(stage: &Stage, images: &Images, store: &Store, overlays: &Path, is_saved: bool) -> Exit {
+    let mark = stage.job_dir.join(crate::spool::UNDELIVERED_FILE);
+    let _ = is_saved.then(|| std::fs::write(&mark, ""));
+    let delivered = images.deliver(overlays).context(match is_saved {
+        true => "the guest has powered off, and 'btrun-q retry' delivers again",
+        false => "the guest has powered off, but the spool could not keep its disks either",
+    });
     if delivered.is_ok() {
+        let _ = std::fs::remove_file(mark);
         store.forget_saved();
     }
     let outcome = match delivered.and_then(|()| images.ensure_unchanged(&images.stamps())) {

@@ -16,12 +16,11 @@ use super::{Call, Exit, Stage};
 use crate::job::{Outcome, Reason, printable};
 use crate::judge::last_line;
 use crate::run::universe::stage::Event;
+use crate::run::watch::SHUTDOWN_LAG;
 use crate::spool::attempt_file;
 
 /// QEMU pauses a guest that it cannot run, and does not exit.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// A host's shutdown may reach QEMU before the supervisor, which has to hear of it to requeue the job.
-const SHUTDOWN_LAG: Duration = Duration::from_millis(200);
 
 pub enum End {
     PoweredOff,

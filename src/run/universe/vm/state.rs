@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Stage;
 use super::images::Stamp;
 use super::machine::Hardware;
-use crate::run::outputs::sync_file;
+use crate::os::files::sync_file;
 
 const WORKING: &str = "vm-working.";
 const SAVED: &str = "vm-saved.";
