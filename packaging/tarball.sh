@@ -26,7 +26,7 @@ CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
 built=$build/$triple/release
 
 for program in "${programs[@]}"; do
-    newest=$(objdump -p "$built/$program" | grep -o 'GLIBC_[0-9.]*' | sed '$aGLIBC_2.17' | sort -V | tail -n 1)
+    newest=$({ echo GLIBC_2.17 && objdump -p "$built/$program"; } | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
     [[ $newest == GLIBC_2.17 ]] || die "$program needs $newest"
     if objdump -p "$built/$program" | grep NEEDED | grep -vE 'lib(c|m|dl|rt|pthread|util)\.so|ld-linux' >&2; then
         die "$program needs more than glibc"

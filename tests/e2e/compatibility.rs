@@ -4,8 +4,8 @@ use std::fs::File;
 
 use serde_json::Value;
 
-use crate::common::Lab;
 use crate::common::tasks::COPY;
+use crate::common::{Lab, eventually};
 
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1");
 
@@ -36,10 +36,10 @@ fn a_spool_of_format_1_opens_whole_and_its_jobs_go_on() {
     let log = |name: &str| lab.ok(&format!("btrun-q log --name {name}")).out;
     assert_eq!((log("done"), log("failed")), ("fine\n".into(), "attempt 2\n".into()));
     assert_eq!(lab.ok("btrun-q hosts --json").fields(&["host", "used_cores"]), ["fixture 1"]);
-    lab.ok("btrun-q why --name sandbox").prints("drain");
 
-    lab.ok("btrun-q resume");
     let _worker = lab.worker("btrun-worker -c 2 -m 1000 --poll 0.2 --resource licence=1");
+    eventually("the stored drain holds", || lab.ok("btrun-q why --name sandbox").out.contains("is drained"));
+    lab.ok("btrun-q resume");
     lab.ok("btrun-q release --name held");
     lab.ok("btrun-q retry --name failed");
     for (name, printed) in [

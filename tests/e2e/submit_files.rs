@@ -172,7 +172,7 @@ fn the_way_of_saving_changes_nothing() {
 #[test]
 fn each_universe_gets_its_setting() {
     let lab = Lab::new();
-    lab.write("a.sif", "");
+    ["a.sif", "a.jar", "b.jar"].iter().for_each(|name| lab.write(name, ""));
     let sif = lab.dir.join("a.sif");
     for (lines, place, expected) in [
         ("", "/transfer/executable", json!(true)),
@@ -182,7 +182,8 @@ fn each_universe_gets_its_setting() {
         ("transfer_output_files = a b, c/", "/transfer/outputs", json!(["a b", "c/"])),
         ("transfer_output_files = \"\"", "/transfer/outputs", json!([])),
         (
-            r#"transfer_output_remaps = "a = b ; c\=d = e\;/f;""#,
+            r#"should_transfer_files = YES
+            transfer_output_remaps = "a = b ; c\=d = e\;/f;""#,
             "/transfer/remaps",
             json!([["a", "b"], ["c=d", "e;/f"]]),
         ),
@@ -240,7 +241,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("transfer_input_files = osdf:///a", "is a URL"),
         ("transfer_input_files = gone", "gone"),
         ("transfer_input_files = a\nshould_transfer_files = NO", "job.sub:2: transfer_input_files"),
-        ("executable = gone", "is missing, or needs chmod +x"),
+        ("executable = gone", "gone, which is copied at submit"),
+        ("executable = gone\nshould_transfer_files = NO", "is missing, or needs chmod +x"),
         ("initialdir = gone", "there is no folder gone"),
         ("output = gone/out", "its folder does not exist"),
         ("what is this", "job.sub:2: 'what' starts neither"),
@@ -303,7 +305,7 @@ fn what_would_change_the_jobs_unnoticed_is_warned_about() {
         ("queue $(N)", "counts as 1"),
         ("arguments = $(nmae)\nqueue name in (a, b)", "nothing uses $(name)"),
         ("queue arguments from echo '#x' |", "an item starts with #"),
-("transfer_output_remaps = \"a = b\"\nqueue", "has no effect on a host that shares"),
+        ("transfer_output_remaps = \"a = b\"\nqueue", "has no effect on a host that shares"),
     ] {
         lab.write("job.sub", format!("executable = /bin/echo\n{lines}\n"));
         lab.ok("btrun-submit -d job.sub").says(warning);
