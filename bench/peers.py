@@ -79,16 +79,24 @@ class Durable(Peer):
 
     name = "durable floor"
     programs = ("cc",)
+    flags: tuple[str, ...] = ()
 
     def start(self) -> None:
         (self.root / "jobs").mkdir()
-        self.check(["cc", "-O2", "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))])
+        self.check(["cc", "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))])
 
     def submit(self, job: Command) -> Command:
         return [str(self.root / "durable"), str(self.root / "jobs"), *job]
 
     def bulk(self, count: int) -> None:
         return None
+
+
+class SpoolFloor(Durable):
+    """The same, writing and syncing the files that a job has in btrun's spool."""
+
+    name = "spool floor"
+    flags = ("-DSPOOL",)
 
 
 class Btrun(Peer):
@@ -247,4 +255,4 @@ class Pueue(Peer):
         require(len(json.loads(self.output(["pueue", "status", "--json"]))["tasks"]) >= count, "pueue lost its queue")
 
 
-PEERS: list[type[Peer]] = [Btrun, Peer, Durable, TaskSpooler, Nq, Parallel, Pueue]
+PEERS: list[type[Peer]] = [Btrun, Peer, Durable, SpoolFloor, TaskSpooler, Nq, Parallel, Pueue]

@@ -2,14 +2,9 @@
 //! `tests/rigs/with-schedulers.sh cargo test grid:: -- --ignored`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
+use crate::common::rigs::{rig, turn_on};
 use crate::common::{Lab, Ran, eventually, run};
-
-fn rig(name: &str) -> PathBuf {
-    let rigs = std::env::var_os("BTRUN_TEST_RIGS").expect("run this under tests/rigs/with-schedulers.sh");
-    Path::new(&rigs).join(name)
-}
 
 /// Runs a shell line with a scheduler's commands at hand.
 fn at(lab: &Lab, scheduler: &str, line: &str) -> Ran {
@@ -62,6 +57,7 @@ fn a_dry_run_shows_the_schedulers_header() {
 #[test]
 #[ignore = "needs the scheduler rigs"]
 fn quick_jobs_run_on_slurm_without_a_catalog() {
+    let _turn = turn_on("slurm");
     let lab = Lab::new();
     let lines =
         "grid_resource = batch slurm\n+remote_queue = \"highmem\"\nrequest_cpus = 2\nrequest_memory = 100\nqueue 2";
@@ -78,6 +74,7 @@ fn quick_jobs_run_on_slurm_without_a_catalog() {
 #[test]
 #[ignore = "needs the scheduler rigs"]
 fn a_job_runs_on_grid_engine() {
+    let _turn = turn_on("sge");
     let lab = Lab::new();
     describe(&lab, "grid_resource = batch sge\nrequest_cpus = 2\ngetenv = SEC*\nqueue", "echo $NSLOTS");
     at(&lab, "sge", "SECRET=1 btrun-submit --wait job.sub").exits(0);
@@ -87,6 +84,7 @@ fn a_job_runs_on_grid_engine() {
 #[test]
 #[ignore = "needs the scheduler rigs"]
 fn over_ssh_files_go_out_and_come_back() {
+    let _turn = turn_on("slurm");
     let lab = Lab::new();
     let far = lab.home.with_file_name("far");
     fs::create_dir(&far).unwrap();
@@ -104,6 +102,7 @@ fn over_ssh_files_go_out_and_come_back() {
 #[test]
 #[ignore = "needs the scheduler rigs"]
 fn jobs_run_on_the_schedd_that_is_named() {
+    let _turn = turn_on("condor");
     let mut lab = Lab::new();
     // The spool belongs to the pool's user, who may not be able to reach the build folder.
     lab.expects_damage = true;

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use crate::common::rigs::{rig, turn_on};
 use crate::common::{Background, Lab, eventually, until_exists};
 
 /// A worker with its own TMPDIR. With a `BTRUN_HOST`, it counts as sharing only the spool.
@@ -212,7 +213,8 @@ fn files_in(folder: &std::path::Path) -> Vec<(PathBuf, Option<String>)> {
 #[test]
 #[ignore = "needs HTCondor: run it under tests/rigs/with-schedulers.sh"]
 fn quick_transfers_leave_the_same_files_as_htcondor() {
-    let rigs = std::env::var("BTRUN_TEST_RIGS").expect("run this under tests/rigs/with-schedulers.sh");
+    let _turn = turn_on("condor");
+    let condor = rig("condor/bin").display().to_string();
     let lab = Lab::new();
     let sides = ["condor", "near", "far"];
     for (number, (keys, script)) in CASES.iter().enumerate() {
@@ -227,13 +229,12 @@ fn quick_transfers_leave_the_same_files_as_htcondor() {
     let in_each = |side: &str, command: &str| {
         lab.ok(&format!("sh -ec 'for case in {side}/*; do (cd $case; {command}); done'"));
     };
-    in_each("condor", &format!("{rigs}/condor/bin/condor_submit job.sub"));
+    in_each("condor", &format!("{condor}/condor_submit job.sub"));
     for (side, variables) in [("near", ""), ("far", "BTRUN_HOST=far")] {
         let _worker = worker(&lab, variables);
         in_each(side, "btrun-q wait $(btrun-submit job.sub)");
     }
-    let queue =
-        format!("{rigs}/condor/bin/condor_q -af HoldReason -constraint 'regexp(\"{}\", Iwd)'", lab.dir.display());
+    let queue = format!("{condor}/condor_q -af HoldReason -constraint 'regexp(\"{}\", Iwd)'", lab.dir.display());
     eventually("HTCondor has run them", || {
         let left = lab.ok(&queue).lines();
         assert!(left.iter().all(|reason| reason == "undefined"), "{left:?}");

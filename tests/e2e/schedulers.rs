@@ -3,11 +3,12 @@
 
 use std::fs;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Instant;
 
+use crate::common::rigs::{rig, turn_on};
 use crate::common::{Lab, Ran, eventually, run, signal, until_exists};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -38,11 +39,6 @@ impl Kind {
     }
 }
 
-fn rig(name: &str) -> PathBuf {
-    let rigs = std::env::var_os("BTRUN_TEST_RIGS").expect("run this under tests/rigs/with-schedulers.sh");
-    Path::new(&rigs).join(name)
-}
-
 /// A lab with one scheduler to itself.
 struct Site {
     lab: Lab,
@@ -62,8 +58,7 @@ impl Deref for Site {
 
 impl Site {
     fn bare(kind: Kind) -> Self {
-        static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
-        let _turn = TURNS[kind as usize].lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = turn_on(kind.name());
         let mut lab = Lab::new();
         // The spool is checked on drop, as its owner.
         lab.expects_damage = true;

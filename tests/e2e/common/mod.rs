@@ -2,6 +2,7 @@
 //!
 //! When a test ends, the spool must pass the state checker, and whatever it started is killed.
 
+pub mod rigs;
 pub mod storm;
 pub mod tasks;
 
