@@ -75,9 +75,18 @@ fn print_text(text: &str) -> Result<bool> {
     out.raw(text.as_bytes()).and_then(|()| out.flush()).map(|()| true)
 }
 
+fn parse_btrun() -> Result<Btrun> {
+    Btrun::try_parse().map_err(|error| match env::args_os().nth(1) {
+        Some(word) if queue::Args::command().find_subcommand(&word).is_some() => {
+            output::usage(format!("{0} is a command of btrun-q: use 'btrun-q {0}'", word.display()))
+        }
+        _ => error.exit(),
+    })
+}
+
 /// Runs `btrun` with this process's arguments.
 pub fn btrun_main() -> ExitCode {
-    main(Btrun::command, || match Btrun::parse().command {
+    main(Btrun::command, || match parse_btrun()?.command {
         Command::Task(args) => task::run(*args),
         Command::Status(args) => task::status::run(args),
         Command::Conf => print_text(CONF_HELP),

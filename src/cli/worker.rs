@@ -13,6 +13,7 @@ use crate::job::{Capacity, GpuSet, Value, parse_named};
 use crate::os::Actor;
 use crate::spool::Spool;
 use crate::target::Config;
+use crate::worker::fit::Offers;
 use crate::worker::topology::Topology;
 use crate::worker::{DEFAULT_LEASE, DEFAULT_POLL, Event, Settings, Worker, capacity, detach, matching};
 
@@ -206,6 +207,16 @@ pub fn fit_to_spool(settings: Settings, spool: &Spool) -> Result<Settings> {
     Ok(fitted)
 }
 
+/// Each worker fills the host up to its own limits, so the smaller of two does not hold.
+pub fn warn_of_other_size(local_workers: &Offers, limits: &Capacity) {
+    let differs = |other: &&Capacity| (other.cores, other.memory_mb) != (limits.cores, limits.memory_mb);
+    if let Some(other) = local_workers.sizes().find(differs) {
+        report(format_args!(
+            "warning: a worker on this host offers {other}, and this command {limits}: while both run, the larger counts"
+        ));
+    }
+}
+
 /// An error where `btrun init` has turned local execution off.
 pub fn require_local_execution(config: &Config) -> Result<()> {
     match config.local_for(&Actor::current()?.host) {
@@ -252,6 +263,7 @@ pub fn run(args: Args) -> Result<bool> {
     if let Some(manager) = args.install_service {
         return service::install(manager, &spool, args.restated()).map(|()| true);
     }
+    Offers::of_local_workers(&spool).iter().for_each(|local| warn_of_other_size(local, &settings.limits));
     let memory = if args.enforce_memory { "enforced" } else { "counted, not enforced" };
     let (host, address) = (spool.me().host.name(), spool.address().display());
     let about = format!("on {host} with {}, for {address}; memory is {memory}", settings.limits);

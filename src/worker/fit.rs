@@ -56,6 +56,10 @@ impl Offers {
         self.0.iter().any(|(_, offered)| offered == size)
     }
 
+    pub fn sizes(&self) -> impl Iterator<Item = &Capacity> {
+        self.0.iter().map(|(_, size)| size)
+    }
+
     pub fn most_cores(&self) -> u32 {
         self.0.iter().map(|(_, size)| size.cores).max().unwrap_or(0)
     }

@@ -201,7 +201,7 @@ fn mistakes_are_refused_at_submit() {
         (format!("{DIAMOND}JOB E bad.sub\nPARENT D CHILD E"), "bad.sub:2"),
         (format!("{DIAMOND}JOB E grid.sub\nPARENT D CHILD E"), "the grid universe is not supported"),
         (format!("{DIAMOND}JOB E gone.sub"), "gone, which is copied"),
-        (format!("{DIAMOND}SCRIPT PRE A ./none"), "the script ./none is missing"),
+        (format!("{DIAMOND}SCRIPT PRE A ./none"), "/work/none: No such file"),
     ] {
         lab.write("x.dag", dag);
         lab.run("btrun-submit x.dag").exits(1).says(text);

@@ -28,6 +28,7 @@ mod schedulers;
 mod service;
 mod shared;
 mod shells;
+mod slips;
 mod status;
 mod submit;
 mod submit_files;

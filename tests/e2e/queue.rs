@@ -101,11 +101,13 @@ fn log_follows_a_job_from_the_queue_to_its_end() {
     let id = lab.submit("", &format!("echo first; {}; printf last; echo err >&2", until_exists("go")));
     lab.ok(&format!("btrun-q log {id}")).says("has not started");
     let mut follower = lab.spawn(&format!("btrun-q log -f {id}"), "seen");
+    let advice = lab.await_file("seen");
+    assert!(advice.starts_with("no worker is running"), "{advice}");
     let _worker = lab.worker("btrun-worker");
-    assert_eq!(lab.await_file("seen"), "first");
+    eventually("the first line is followed", || lab.read("seen") == format!("{advice}\nfirst\n"));
     lab.write("go", "");
     assert_eq!(follower.wait(), Some(0));
-    assert_eq!(lab.read("seen"), "first\nlast");
+    assert_eq!(lab.read("seen"), format!("{advice}\nfirst\nlast"));
     assert_eq!(lab.ok(&format!("btrun-q log --stderr {id}")).out, "err\n");
 }
 

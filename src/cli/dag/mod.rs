@@ -15,10 +15,10 @@ pub use cancel::{cancel_nodes, may_be_controller};
 use serde::{Deserialize, Serialize};
 pub use serve::serve;
 
-use super::output::usage;
+use super::output::{Output, usage};
 use super::place::SpoolArg;
 use crate::dag::{Dag, History, Node};
-use crate::job::{Spec, TextPath};
+use crate::job::{Spec, TextPath, printable};
 
 /// As a program's first argument, it makes the process a DAG's controller.
 pub const CONTROLLER_FLAG: &str = "--internal-dag";
@@ -69,4 +69,16 @@ pub fn controller(path: &Path, rest: &[OsString], place: &SpoolArg, fit_check: F
     };
     check::check(&dag, path, &orders, place, fit_check)?;
     Ok(vec!["/proc/self/exe".into(), CONTROLLER_FLAG.into(), serde_json::to_string(&orders)?.into()])
+}
+
+/// For a dry run: each node, with what it waits for.
+pub fn show(path: &Path) -> Result<()> {
+    let (dag, mut out) = (Dag::read(path)?, Output::new());
+    for node in &dag.nodes {
+        let parents: Vec<&str> = node.parents.iter().map(|parent| &*dag.nodes[*parent].name).collect();
+        let after = if parents.is_empty() { String::new() } else { format!(", after {}", parents.join(" ")) };
+        let file = Path::new(&node.dir).join(&node.submit_file);
+        out.line(printable(&format!("{}: {}{after}", node.name, file.strip_prefix(".").unwrap_or(&file).display())))?;
+    }
+    out.flush()
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 
 use crate::dag::{Action, Script, Verdict};
 use crate::job::signal_name;
@@ -18,9 +19,9 @@ const MAX_AT_ONCE: usize = 20;
 pub fn find(script: &Script, dir: &Path) -> Result<PathBuf> {
     let (own, path) = (dir.join(&script.program), std::env::var_os("PATH"));
     let name = if own.is_file() { own.as_os_str() } else { script.program.as_ref() };
-    let cause = if own.exists() { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
-    let found = find_program(name, path.as_deref(), dir).ok_or(io::Error::from(cause));
-    found.with_context(|| format!("the script {} is missing or not executable", script.program))
+    let missing = if own.exists() { Errno::EACCES } else { Errno::ENOENT };
+    let found = find_program(name, path.as_deref(), dir).ok_or(io::Error::from(missing));
+    found.with_context(|| format!("cannot run the script {}", own.components().collect::<PathBuf>().display()))
 }
 
 #[derive(Default)]

@@ -32,6 +32,16 @@ pub enum Change {
     Priority(i32),
 }
 
+impl Change {
+    fn is_true_of(self, entry: &Entry) -> bool {
+        match (entry, self) {
+            (Entry::Waiting(job), Self::Held(held)) => job.ticket.is_held == held,
+            (Entry::Waiting(job), Self::Priority(to)) => job.ticket.priority == to,
+            _ => false,
+        }
+    }
+}
+
 /// The priority is the last of the words, or else the first.
 pub fn priority(spool: &Spool, mut args: Args) -> Result<bool> {
     let words = &mut args.selection.jobs;
@@ -48,7 +58,7 @@ pub fn priority(spool: &Spool, mut args: Args) -> Result<bool> {
     run(spool, &args, Change::Priority(priority))
 }
 
-/// Prints the id of each job that is now as asked. Filters pass over jobs that no longer wait.
+/// Prints the id of each job that is now as asked. Filters pass over jobs that were so, or no longer wait.
 pub fn run(spool: &Spool, args: &Args, change: Change) -> Result<bool> {
     args.selection.require(args.all, "every waiting job")?;
     let entries = args.selection.own_entries(spool, Scope::Unfinished)?;
@@ -56,7 +66,7 @@ pub fn run(spool: &Spool, args: &Args, change: Change) -> Result<bool> {
     let (mut out, mut all_changed) = (Output::new(), true);
     let sent: Vec<Entry> = entries.iter().filter(|entry| matches!(entry, Entry::Sent(_))).cloned().collect();
     let mut at_schedulers = apply_to_sent(spool, &sent, change)?;
-    for entry in entries {
+    for entry in entries.into_iter().filter(|entry| args.selection.names_jobs() || !change.is_true_of(entry)) {
         let (id, is_sent) = (entry.id(), matches!(entry, Entry::Sent(_)));
         match if is_sent { at_schedulers.remove(&id) } else { apply(spool, entry, change)? } {
             None => despite_closed_pipe(out.line(id))?,
@@ -90,12 +100,9 @@ pub fn apply(spool: &Spool, entry: Entry, change: Change) -> Result<Option<Strin
     let (id, mut seen, pace) = (entry.id(), Some(entry), Pace::new(spool));
     for _ in 0..MAX_LOOKS {
         let is_changed = match (&seen, change) {
-            (Some(Entry::Waiting(job)), Change::Held(held)) => {
-                job.ticket.is_held == held || spool.set_held(job, held)?
-            }
-            (Some(Entry::Waiting(job)), Change::Priority(to)) => {
-                job.ticket.priority == to || spool.set_priority(job, to)?
-            }
+            (Some(entry), _) if change.is_true_of(entry) => true,
+            (Some(Entry::Waiting(job)), Change::Held(held)) => spool.set_held(job, held)?,
+            (Some(Entry::Waiting(job)), Change::Priority(to)) => spool.set_priority(job, to)?,
             (Some(Entry::Claimed(claim)), _) if claim.running_on().is_some() => {
                 return Ok(Some("has already started".into()));
             }

@@ -5,8 +5,9 @@ use anyhow::{Context, Result, bail};
 use super::select::{Scope, Selection, require_own};
 use crate::cli::follow::{Follower, Stream};
 use crate::cli::output::{Output, report, usage};
+use crate::cli::place::SpoolArg;
 use crate::cli::waiting::{Pace, Vigil};
-use crate::spool::{Entry, Spool};
+use crate::spool::Entry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +24,8 @@ pub struct Args {
     attempt: Option<u32>,
 }
 
-pub fn run(members: &[Spool], args: &Args) -> Result<()> {
+pub fn run(place: &SpoolArg, args: &Args) -> Result<()> {
+    let members = &place.open_current()?;
     if args.selection.is_empty() {
         return Err(usage("name a job, or give a filter"));
     }
@@ -32,6 +34,9 @@ pub fn run(members: &[Spool], args: &Args) -> Result<()> {
         many => bail!("{} jobs match, and a log is one job's: name one by its id", many.len()),
     };
     let (spool, id) = (&members[0], entry.id());
+    if args.follow && matches!(entry, Entry::Waiting(_)) {
+        place.mention_if_no_worker(spool);
+    }
     let mut follower = Follower::new(if args.stderr { Stream::Err } else { Stream::Out });
     let (mut out, pace, mut vigil) = (Output::new(), Pace::new(spool), Vigil::new(spool, [id]));
     loop {

@@ -73,7 +73,8 @@ enum Command {
     Log(log::Args),
     /// Wait for jobs to end; exit with 1 unless all are done
     ///
-    /// With no job named, it waits for all of yours that are unfinished now.
+    /// With no job named, it waits for all of yours that are unfinished now. A filter also takes
+    /// jobs that have ended, so an old failure counts until it is pruned.
     Wait(Selection),
     /// Bring results that wait in the spool into their jobs' folders
     Fetch(fetch::Args),
@@ -118,7 +119,7 @@ pub fn run(args: Args) -> Result<bool> {
         Command::Ls(args) => list::ls(&place.open_current()?, &args).map(|()| true),
         Command::History(args) => list::history(&place.open_current()?, &args).map(|()| true),
         Command::Show(args) => show::run(&place.open_current()?, &args).map(|()| true),
-        Command::Log(args) => log::run(&place.open_current()?, &args).map(|()| true),
+        Command::Log(args) => log::run(place, &args).map(|()| true),
         Command::Wait(selection) => wait(place, &selection),
         Command::Fetch(args) => fetch::run(&place.open_own()?, &args),
         Command::Cancel(args) => cancel::run(&place.open_own()?, &args),

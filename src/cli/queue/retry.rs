@@ -42,11 +42,19 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
 
     let (mut out, mut all_queued) = (Output::new(), true);
     let mut seen: HashSet<JobId> = jobs.iter().map(|job| job.entry.id()).collect();
+    let (chosen, mut retried) = (seen.clone(), HashSet::new());
     let mut pending: BTreeMap<_, _> = jobs.into_iter().map(by_age).collect();
     while let Some((_, job)) = pending.pop_first() {
         let id = job.entry.id();
-        match retry(spool, &job)? {
+        let obstacle = match failed_parent(spool, &job, &retried)? {
+            Some(parent) => {
+                Some(format!("needs job {parent}, which did not succeed: retry that, and this one follows"))
+            }
+            None => retry(spool, &job)?,
+        };
+        match obstacle {
             None => {
+                retried.insert(id);
                 despite_closed_pipe(out.line(id).and_then(|()| out.flush()))?;
                 pending.extend(
                     dependants.remove(&id).into_iter().flatten().filter(|job| seen.insert(job.entry.id())).map(by_age),
@@ -54,7 +62,7 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
             }
             Some(obstacle) => {
                 report(format_args!("job {id} {obstacle}"));
-                all_queued = false;
+                all_queued &= !chosen.contains(&id);
             }
         }
     }
@@ -80,6 +88,19 @@ fn dependants_by_parent(spool: &Spool) -> Result<HashMap<JobId, Vec<Job>>> {
         }
     }
     Ok(by_parent)
+}
+
+/// A parent that would fail the job again at once. Those in `retried` have had their new chance.
+fn failed_parent(spool: &Spool, job: &Job, retried: &HashSet<JobId>) -> Result<Option<JobId>> {
+    let needed = job.spec().into_iter().flat_map(|spec| &spec.after).filter(|on| on.needs_success);
+    let parents: Vec<JobId> = needed.map(|on| on.id).filter(|id| !retried.contains(id)).collect();
+    if parents.is_empty() {
+        return Ok(None);
+    }
+    let found = spool.locate(&parents)?;
+    let has_failed =
+        |id: &JobId| matches!(found.get(id), Some(Entry::Finished(job)) if job.bucket.area == Area::Failed);
+    Ok(parents.into_iter().find(has_failed))
 }
 
 /// What stands in the way, if anything.

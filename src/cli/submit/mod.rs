@@ -5,6 +5,7 @@ mod description;
 mod grid;
 mod options;
 mod remote;
+mod slips;
 mod source;
 mod starter;
 mod universe;
@@ -27,8 +28,8 @@ use super::target::{Router, TargetArgs};
 use super::waiting::wait_for;
 use super::worker::RunnerArgs;
 use crate::backend::{Controls, Courier, standalone_script};
-use crate::job::{JobId, Launch, NewJob, Setting, Spec, TextPath, Universe, printable};
-use crate::os::{self, Actor};
+use crate::job::{JobId, NewJob, Setting, Spec, TextPath, Universe, printable};
+use crate::os::Actor;
 use crate::spool::{Admission, Batch, Spool};
 use crate::target::{Choice, Config, Demand};
 use crate::worker::fit::Offers;
@@ -83,6 +84,11 @@ impl Args {
         }
     }
 
+    fn dag(&self) -> Option<&Path> {
+        let file = Path::new(self.words.first()?);
+        (file.extension()?.eq_ignore_ascii_case("dag") && !self.is_command()).then_some(file)
+    }
+
     /// The words are the tail of the command line, and the parser does not say what came before them.
     fn is_command(&self) -> bool {
         std::env::args_os().rev().nth(self.words.len()).is_some_and(|word| word == "--")
@@ -117,6 +123,10 @@ pub fn run(args: Args) -> Result<bool> {
     options.control.resolve(&args.spool)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
+    let program = source.words().and_then(<[_]>::first).map(|program| spec.workdir.join(program));
+    if let Some(file) = program.as_deref().or(args.each_line.as_deref()).or(args.words.first().map(Path::new)) {
+        slips::refuse_to_overwrite(file, &spec)?;
+    }
     let setting = options.universe.setting(&spec.workdir, source.words().and_then(<[_]>::first).map(Path::new))?;
     if setting.universe == Universe::Local {
         options.require_fit_for_local()?;
@@ -149,7 +159,7 @@ pub fn run(args: Args) -> Result<bool> {
     }
     // An earlier job may build the program.
     if !args.no_fit_check && spec.after.is_empty() && !matches!(spec.setting().universe, Universe::Container(_)) {
-        check_program(&source, &spec, &launch)?;
+        slips::require_program(&source, &spec, &launch)?;
     }
     let mut starter =
         Starter::new(args.detach || args.wait || spec.setting().universe == Universe::Local, &args.target);
@@ -161,8 +171,7 @@ pub fn run(args: Args) -> Result<bool> {
         check_fit(known.as_ref(), &spec, &mut starter)?;
     }
     if args.dry_run {
-        show(source.jobs(&spec))?;
-        return Ok(true);
+        return args.dag().map_or_else(|| show(source.jobs(&spec)), super::dag::show).map(|()| true);
     }
 
     let spool = args.spool.own(known)?;
@@ -214,9 +223,7 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
         (Some(list), _) => (Source::lines(list)?, args.job.clone(), Vec::new()),
         (None, []) => return Err(usage("nothing to run: give a SCRIPT, -- COMMAND or --each-line FILE")),
         (None, words) if args.is_command() => (Source::Command(words.into()), args.job.clone(), Vec::new()),
-        (None, [file, rest @ ..])
-            if Path::new(file).extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("dag")) =>
-        {
+        (None, [file, rest @ ..]) if args.dag().is_some() => {
             let options = args.job.clone().for_dag(Path::new(file), !rest.is_empty())?;
             let (known, mut starter) = (args.spool.open_existing()?, Starter::new(true, &args.target));
             let mut fits = |spec: &Spec| check_fit(known.as_ref(), spec, &mut starter);
@@ -229,6 +236,7 @@ fn read_source(args: &Args) -> Result<(Source, JobOptions, Vec<OsString>)> {
         }
         (None, [script, script_args @ ..]) => {
             let (source, from_script) = Source::script(Path::new(script))?;
+            slips::warn_about_script(Path::new(script), script_args);
             (source, args.job.clone().or(from_script), script_args.into())
         }
     })
@@ -258,16 +266,6 @@ fn choose(args: &Args, options: &JobOptions, spec: &Spec, config: &Config, couri
     let (choice, lines) = targets.choose(&demand, objection.map_or(Ok(offers.most_cores()), Err));
     lines.iter().filter(|_| args.target.explain).for_each(report);
     choice.map_err(|why| anyhow::anyhow!("the job can never run: {why}"))
-}
-
-fn check_program(source: &Source, spec: &Spec, launch: &Launch) -> Result<()> {
-    match source.program() {
-        Some(program) if os::find_program(&program, launch.variable("PATH"), &spec.workdir).is_none() => bail!(
-            "{}: command not found, or not executable; if it will be there when the job starts, add --no-fit-check",
-            program.display()
-        ),
-        _ => Ok(()),
-    }
 }
 
 fn has_worker(spool: &Spool, spec: &Spec) -> bool {

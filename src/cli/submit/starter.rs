@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::cli::enqueue::BACKGROUND_IDLE_EXIT;
 use crate::cli::output::report;
 use crate::cli::target::TargetArgs;
-use crate::cli::worker::{RunnerArgs, require_local_execution};
+use crate::cli::worker::{RunnerArgs, require_local_execution, warn_of_other_size};
 use crate::job::{Resources, Spec};
 use crate::os::Actor;
 use crate::spool::Spool;
@@ -70,7 +70,11 @@ impl<'a> Starter<'a> {
                     report(format_args!("no worker was started: {refusal}"));
                     self.enabled = false;
                 }
-                _ => drop(detach::start(spool, self.settings(Some(spool))?)?),
+                _ => {
+                    let settings = self.settings(Some(spool))?;
+                    warn_of_other_size(&local, &settings.limits);
+                    detach::start(spool, settings)?;
+                }
             }
         }
         Ok(())

@@ -24,7 +24,7 @@ use super::help::Help;
 use super::output::report;
 use super::place::SpoolArg;
 use super::target::{TargetArgs, refresh};
-use super::worker::{RunnerArgs, fit_to_spool};
+use super::worker::{RunnerArgs, fit_to_spool, warn_of_other_size};
 use crate::backend::Courier;
 use crate::job::units::{counted, parse_cores, parse_memory};
 use crate::job::{Gpus, JobId};
@@ -223,6 +223,7 @@ pub fn run(mut args: Args) -> Result<bool> {
         report(format_args!("{} in the background: see 'btrun-q ls{spool_flag}'", counted(awaited.len(), "job")));
         return Ok(!plan.has_rejects());
     }
+    Offers::of_local_workers(&spool).iter().for_each(|local| warn_of_other_size(local, &settings.limits));
     let display = progress::Display { follow: args.local.follow, verbose: args.verbose };
     Ok(progress::run(&spool, settings, awaited, display, &spool_flag)? && !plan.has_rejects())
 }
@@ -254,6 +255,7 @@ fn start_or_join(spool: &Spool, args: &LocalArgs, settings: Settings, plan: &Pla
     let mut submitted = plan.items.iter().filter(|item| matches!(item.action, Action::Submit(_)));
     let suffices = !local.is_empty() && submitted.all(|item| local.holds(&item.prepared.needs));
     if !local.includes(&settings.limits) && (states_limits || !suffices) {
+        warn_of_other_size(&local, &settings.limits);
         detach::start(spool, &Settings { idle_exit: Some(BACKGROUND_IDLE_EXIT), ..settings })?;
     }
     Ok(())

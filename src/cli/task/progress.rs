@@ -174,7 +174,7 @@ impl<'a> Progress<'a> {
         if self.failures.len() > MAX_NAMED {
             report(format_args!("  and more: see 'btrun-q history --state failed{spool_flag}'"));
         } else if !self.failures.is_empty() {
-            report(format_args!("for a job's error output: btrun-q log --stderr JOB{spool_flag}"));
+            report(format_args!("for more, see a job's output file, or 'btrun-q log --stderr JOB{spool_flag}'"));
         }
         let unfinished = self.names.len() - self.done - self.failures.len();
         if unfinished > 0 {

@@ -25,7 +25,7 @@ start_worker() {
 stop_workers() {
     local deadline=$((SECONDS + 60))
     echo $$ >/sys/fs/cgroup/cgroup.procs
-    if [[ -e /run/$site.workers ]]; then xargs kill <"/run/$site.workers"; fi
+    if [[ -e /run/$site.workers ]]; then xargs kill <"/run/$site.workers" && rm "/run/$site.workers"; fi
     until grep -qx 'populated 0' "$group/cgroup.events"; do
         if ((SECONDS > deadline)); then
             while read -r pid; do echo "left running: $(<"/proc/$pid/stat")" >&2; done <"$group/cgroup.procs"
