@@ -54,6 +54,8 @@ impl Courier {
                         spool.note_news(entry, &News { is_held: held, ..news.clone() })?;
                         continue;
                     }
+                    // It needed no change, and may have ended since, as when its parent was released first.
+                    Ok(_) if news.is_held == held && warnings.is_empty() => continue,
                     Ok(answer) => answer.complaint(),
                     Err(error) => format!("{error:#}"),
                 };

@@ -169,6 +169,16 @@ mod pbs {
     }
 
     #[test]
+    fn a_refused_release_matters_only_for_a_held_job() {
+        let lab = cluster("pbs");
+        let [free, held] = ["-B --begin +1h", "-B --hold"].map(|flags| lab.submit(flags, "true"));
+        lab.stand_in("qrls", "echo 'Unknown Job Id' >&2; exit 153");
+        lab.ok(&format!("btrun-q release {free}"));
+        lab.run(&format!("btrun-q release {held}")).exits(1).says("Unknown Job Id");
+        lab.ok("btrun-q cancel --all");
+    }
+
+    #[test]
     fn a_parent_that_the_server_cannot_judge_is_refused() {
         let lab = cluster("pbs");
         lab.write("1.in", "");

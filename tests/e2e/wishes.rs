@@ -23,7 +23,7 @@ fn the_queue_outlives_each_of_its_processes_in_turn() {
     }
     let _worker = lab.worker("btrun-worker -c 2");
     (0..4).for_each(|n| lab.write(format!("j{n}.go"), ""));
-    lab.run("btrun-q wait").exits(1);
+    lab.run(&format!("btrun-q wait {}", ids.join(" "))).exits(1);
     assert!(ids.iter().enumerate().all(|(code, id)| lab.job(id)["exit_code"] == code));
     assert_eq!((starts(&lab).len(), peak(&lab.read("trace"))), (4, 2));
 }
