@@ -24,8 +24,10 @@ impl Spool {
     pub(super) fn withdraw(&self, path: &Path) -> Result<bool> {
         let trash = self.draft_path(&format!("trash.{}", self.new_token()));
         let won = self.move_to(path, &trash)?;
-        // Synced, or a power cut could undo the rename and keep the deletions.
-        if won && self.sync(&self.tmp_dir()).is_ok() {
+        // Synced, or a power cut could undo the rename and keep the deletions. That holds too for
+        // what a `prune` had moved into its trash when it died.
+        let was_trash = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"trash."));
+        if won && self.sync(&self.tmp_dir()).is_ok() && (!was_trash || self.sync(&trash).is_ok()) {
             let _ = self.remove_tree(&trash);
         }
         Ok(won)

@@ -26,7 +26,7 @@ fn move_and_finish(lab: &Lab, id: &str, _first: Background) {
 
 fn finish(lab: &Lab, id: &str) {
     lab.ok(&format!("btrun-q wait {id}"));
-    assert!(fs::read_dir(lab.home.join("tmp")).unwrap().next().is_none());
+    assert_eq!(lab.left_in_tmp(), Vec::<PathBuf>::new());
 }
 
 fn parcels(lab: &Lab) -> Vec<PathBuf> {

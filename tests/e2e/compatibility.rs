@@ -24,7 +24,9 @@ fn assert_as_recorded(now: &[Value], recording: &str) {
     let recorded = std::fs::read_to_string(format!("{FORMAT_1}/{recording}")).unwrap();
     assert_eq!(now.len(), recorded.lines().count());
     for (now, then) in now.iter().zip(recorded.lines().map(|line| serde_json::from_str::<Value>(line).unwrap())) {
-        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {then}"));
+        // The user is whoever owns the spool.
+        let fields = then.as_object().unwrap().iter().filter(|(field, _)| *field != "user");
+        fields.for_each(|(field, value)| assert_eq!(&now[field], value, "{field} of {then}"));
     }
 }
 

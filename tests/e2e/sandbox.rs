@@ -13,10 +13,6 @@ fn worker(lab: &Lab, variables: &str) -> Background {
     lab.worker(&format!("TMPDIR={}/tmp {variables} btrun-worker", lab.home.display()))
 }
 
-fn sandboxes(lab: &Lab) -> Vec<PathBuf> {
-    fs::read_dir(lab.home.join("tmp")).unwrap().map(|entry| entry.unwrap().path()).collect()
-}
-
 fn in_spool(lab: &Lab, name: &str) -> Vec<PathBuf> {
     let paths = walkdir::WalkDir::new(&lab.spool).into_iter().flatten().map(|entry| entry.path().to_owned());
     paths.filter(|path| path.ends_with(name)).collect()
@@ -41,7 +37,7 @@ fn inputs_are_copied_at_submit_and_new_or_changed_files_come_back() {
     lab.ok(&format!("btrun-q wait {id}"));
     assert_eq!(lab.read("out"), "./b\n./changed\n./same\n./whole/a\n700\n");
     assert_eq!(["same", "changed", "new"].map(|name| lab.read(name)), ["edited\n", "old\nmore\n", "old\n"]);
-    assert!(!lab.has("sub") && !lab.has("b") && sandboxes(&lab).is_empty());
+    assert!(!lab.has("sub") && !lab.has("b") && lab.left_in_tmp().is_empty());
 }
 
 #[test]
@@ -102,7 +98,7 @@ fn a_failed_transfer_keeps_the_results() {
     lab.ok(&format!("btrun-q fetch {blocked}"));
     assert_eq!(lab.read("blocked"), "week\n");
 
-    let [kept] = &sandboxes(&lab)[..] else { panic!("{:?}", sandboxes(&lab)) };
+    let [kept] = &lab.left_in_tmp()[..] else { panic!("{:?}", lab.left_in_tmp()) };
     assert!(message(&lab, &misnamed).contains(&format!("typo; its sandbox is kept in {}/work", kept.display())));
     assert_eq!([lab.read("good"), lab.read(kept.join("work/result"))], ["1\n", "week\n"]);
 }
@@ -115,7 +111,7 @@ fn a_damaged_copy_of_the_inputs_does_not_run() {
     fs::File::options().write(true).open(&in_spool(&lab, "inputs.tar")[0]).unwrap().set_len(1024).unwrap();
     let _worker = worker(&lab, "");
     lab.run(&format!("btrun-q wait {id}")).exits(1);
-    assert!(message(&lab, &id).contains("cut short") && sandboxes(&lab).is_empty());
+    assert!(message(&lab, &id).contains("cut short") && lab.left_in_tmp().is_empty());
 }
 
 #[test]
@@ -133,7 +129,7 @@ fn an_evicted_job_starts_clean_and_a_crash_leaves_no_sandbox() {
     lab.write("go", "");
     let _second = worker(&lab, "");
     lab.ok(&format!("btrun-q wait {id}"));
-    assert_eq!((lab.read("seen"), sandboxes(&lab)), ("x\n".into(), vec![]));
+    assert_eq!((lab.read("seen"), lab.left_in_tmp()), ("x\n".into(), vec![]));
 }
 
 /// Writes `job.sub`, which runs `script` as `job.sh`.
@@ -275,7 +271,7 @@ fn two_outputs_for_one_name_are_both_kept() {
     let id = lab.submit("--transfer-output a/r,b/r", "mkdir a b; echo A >a/r; echo B >b/r");
     lab.await_state(&id, "failed");
     assert!(message(&lab, &id).contains("would both become"));
-    assert_eq!(["a", "b"].map(|name| lab.read(sandboxes(&lab)[0].join(format!("work/{name}/r")))), ["A\n", "B\n"]);
+    assert_eq!(["a", "b"].map(|name| lab.read(lab.left_in_tmp()[0].join(format!("work/{name}/r")))), ["A\n", "B\n"]);
 }
 
 #[test]

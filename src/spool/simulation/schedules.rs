@@ -92,6 +92,11 @@ fn a_sample_of_schedules_keeps_every_promise() {
 }
 
 #[test]
+fn a_dead_pruners_trash_is_synced_before_it_is_emptied() {
+    expect_promises_kept(5427..5428);
+}
+
+#[test]
 #[ignore = "takes minutes, even in a release build"]
 fn a_hundred_thousand_schedules_keep_every_promise() {
     expect_promises_kept(0..100_000);

@@ -223,6 +223,13 @@ impl Lab {
         String::from_utf8_lossy(&fs::read(self.dir.join(name)).unwrap_or_default()).into_owned()
     }
 
+    pub fn left_in_tmp(&self) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.home.join("tmp")).unwrap().map(|entry| entry.unwrap().path());
+        // Without root, Podman makes folders of its own when a worker asks whether it works.
+        let is_podmans = |name: &str| name.starts_with("podman-run-") || name.starts_with("containers-user-");
+        paths.filter(|path| !is_podmans(&path.file_name().unwrap().to_string_lossy())).collect()
+    }
+
     pub fn has(&self, name: impl AsRef<Path>) -> bool {
         self.dir.join(name).exists()
     }
