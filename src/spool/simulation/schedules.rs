@@ -7,6 +7,11 @@ use super::world::{self, Conditions, HOSTS, Running, Sabotage, below, chance, wo
 const PROCESSES: usize = 18;
 const AT_ONCE: usize = 4;
 
+/// No program looks into a spool before its format file is there, so no client caches that a top folder is absent.
+fn is_made() -> bool {
+    world::inspect(|spool| spool.format().is_ok_and(|format| format.is_some()))
+}
+
 fn start_process(hosts: usize, is_first: bool) -> Running {
     let host = below(hosts);
     match if is_first { 0 } else { below(15) } {
@@ -22,10 +27,10 @@ fn start_process(hosts: usize, is_first: bool) -> Running {
         }
         3 => Running::start(host, |spool| drop(actors::cancel(spool, below(3)))),
         4 if chance(0.5) => Running::start(host, |spool| drop(actors::hold(spool, below(3)))),
-        4 => Running::start(host, |spool| drop(actors::release_all(spool))),
+        4 => Running::start(host, |spool| drop(is_made().then(|| actors::release_all(spool)))),
         5 => Running::start(host, |spool| drop(actors::raise(spool, below(3)))),
         6 => Running::start(host, |spool| drop(actors::retry(spool, below(2)))),
-        7 => Running::start(host, |spool| drop(actors::prune(spool))),
+        7 => Running::start(host, |spool| drop(is_made().then(|| actors::prune(spool)))),
         _ => Running::start(host, |spool| {
             drop(actors::recover(spool).and_then(|()| actors::unblock(spool)).and_then(|()| actors::work(spool)));
         }),
@@ -79,10 +84,9 @@ fn run(seed: u64, sabotage: Option<Sabotage>) -> Vec<String> {
 }
 
 fn expect_promises_kept(seeds: std::ops::Range<u64>) {
-    for seed in seeds.clone() {
-        let broken = run(seed, None);
-        assert!(broken.is_empty(), "seed {seed}: {broken:#?}");
-    }
+    let outcomes = seeds.clone().map(|seed| (seed, run(seed, None)));
+    let broken: Vec<_> = outcomes.filter(|(_, broken)| !broken.is_empty()).take(10).collect();
+    assert!(broken.is_empty(), "by seed: {broken:#?}");
     println!("{} schedules kept every promise", seeds.count());
 }
 
