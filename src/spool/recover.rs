@@ -46,6 +46,10 @@ impl Spool {
     pub fn recover(&self, claim: &Claim, cause: &str) -> Result<Option<Recovered>> {
         let purpose = match claim.purpose {
             Purpose::Run { .. } => Purpose::Recover { lost: claim.token },
+            // Its holder had ended the job, and may have freed its key, before a power cut undid the last rename.
+            Purpose::Recover { lost } if lost != claim.token && self.has_own_ending(claim)? => {
+                Purpose::Recover { lost: claim.token }
+            }
             unfinished_business => unfinished_business,
         };
         let lease = claim.lease.min(BRIEF_LEASE);
@@ -61,6 +65,13 @@ impl Spool {
             },
             Purpose::Collect => Ok(self.put_back(&mine)?.then_some(Recovered::Requeued)),
             _ => self.close(&mine, Outcome::Cancelled),
+        }
+    }
+
+    fn has_own_ending(&self, claim: &Claim) -> Result<bool> {
+        match self.read_record(&self.claim_dir(claim), claim.token) {
+            Err(error) if is_damage(&error) => Ok(false),
+            record => Ok(record?.is_some_and(|record| record.ending.is_some())),
         }
     }
 

@@ -101,6 +101,11 @@ fn a_dead_pruners_trash_is_synced_before_it_is_emptied() {
 }
 
 #[test]
+fn a_failed_dependant_stays_failed_through_a_power_cut() {
+    expect_promises_kept(55_969..55_970);
+}
+
+#[test]
 #[ignore = "takes minutes, even in a release build"]
 fn a_hundred_thousand_schedules_keep_every_promise() {
     expect_promises_kept(0..100_000);
