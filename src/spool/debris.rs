@@ -8,6 +8,7 @@ use crate::os::{Actor, Liveness};
 
 /// A draft from another host is abandoned at this age. Its writer, if alive, gets a clean error.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+const TRASH_PREFIX: &str = "trash.";
 
 /// The writer of `WHAT,HOST,PROCESS`.
 pub(super) fn draft_owner(name: &str) -> Option<Actor> {
@@ -19,14 +20,19 @@ impl Spool {
         self.tmp_dir().join(format!("{what},{}", self.me))
     }
 
+    pub(super) fn new_trash_path(&self) -> PathBuf {
+        self.draft_path(&format!("{TRASH_PREFIX}{}", self.new_token()))
+    }
+
     /// Takes something away and deletes it; `false` if someone else moved it first. The rename comes
     /// first, so that a job is never published half deleted.
     pub(super) fn withdraw(&self, path: &Path) -> Result<bool> {
-        let trash = self.draft_path(&format!("trash.{}", self.new_token()));
+        let trash = self.new_trash_path();
         let won = self.move_to(path, &trash)?;
         // Synced, or a power cut could undo the rename and keep the deletions. That holds too for
         // what a `prune` had moved into its trash when it died.
-        let was_trash = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"trash."));
+        let was_trash =
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TRASH_PREFIX.as_bytes()));
         if won && self.sync(&self.tmp_dir()).is_ok() && (!was_trash || self.sync(&trash).is_ok()) {
             let _ = self.remove_tree(&trash);
         }

@@ -29,7 +29,7 @@ impl Spool {
         for chunk in jobs.chunks(CHUNK) {
             let end = |job: &Finished| if job.bucket.area == Area::Done { End::Done } else { End::Failed };
             self.keep_outcomes(chunk.iter().map(|job| (job.id, end(job))))?;
-            let trash = self.draft_path(&format!("trash.{}", self.new_token()));
+            let trash = self.new_trash_path();
             self.ensure_dir(&trash)?;
             for job in chunk {
                 if !self.has_undelivered(job)? && self.move_to(&self.finished_dir(job), &trash.join(job.to_string()))? {

@@ -123,11 +123,12 @@ pub fn run(args: Args) -> Result<bool> {
     options.control.resolve(&args.spool)?;
     let launch = options.launch(script_args);
     let mut spec = options.spec(source.job_count())?;
-    let program = source.words().and_then(<[_]>::first).map(|program| spec.workdir.join(program));
-    if let Some(file) = program.as_deref().or(args.each_line.as_deref()).or(args.words.first().map(Path::new)) {
+    let program = source.words().and_then(<[_]>::first).map(Path::new);
+    let in_workdir = program.map(|program| spec.workdir.join(program));
+    if let Some(file) = in_workdir.as_deref().or(args.each_line.as_deref()).or(args.words.first().map(Path::new)) {
         slips::refuse_to_overwrite(file, &spec)?;
     }
-    let setting = options.universe.setting(&spec.workdir, source.words().and_then(<[_]>::first).map(Path::new))?;
+    let setting = options.universe.setting(&spec.workdir, program)?;
     if setting.universe == Universe::Local {
         options.require_fit_for_local()?;
     }
