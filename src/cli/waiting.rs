@@ -25,7 +25,14 @@ impl Pace {
     }
 
     pub fn pause(&self) {
-        std::thread::sleep((self.began.elapsed() / 25).clamp(Duration::from_millis(2), self.longest));
+        self.pause_with(0, 0);
+    }
+
+    /// Shorter when, at the rate so far, the last of many jobs is about to end.
+    pub fn pause_with(&self, ended: usize, pending: usize) {
+        let share = if ended == 0 { 1.0 } else { (pending as f64 / ended as f64 / 4.0).max(1.0 / 200.0) };
+        let pause = self.began.elapsed().mul_f64(share.min(1.0 / 25.0));
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), self.longest));
     }
 }
 
@@ -110,7 +117,7 @@ pub fn bring_results(spool: &Spool, entry: &Entry) -> bool {
 /// Waits for all, names those that are not done, and says whether all are. `tend` runs between polls.
 pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> Result<()>) -> Result<bool> {
     let (mut vigil, pace) = (Vigil::new(spool, ids), Pace::new(spool));
-    let mut all_done = true;
+    let (awaited, mut all_done) = (vigil.tracker.pending().len(), true);
     loop {
         let mut ended = vigil.poll()?;
         ended.sort_by_key(|(_, entry)| entry.as_ref().map(Entry::end_order));
@@ -125,6 +132,7 @@ pub fn wait_for(spool: &Spool, ids: Vec<JobId>, mut tend: impl FnMut(&Vigil) -> 
             return Ok(all_done);
         }
         tend(&vigil)?;
-        pace.pause();
+        let pending = vigil.tracker.pending().len();
+        pace.pause_with(awaited - pending, pending);
     }
 }

@@ -246,6 +246,7 @@ impl Holder<'_> {
         if !spool.is_on_network() {
             let mut claim = self.tenure.claim();
             *claim = spool.release(&claim).ok().flatten().unwrap_or_else(|| claim.clone());
+            self.supervisor.say(&Reply::Released);
         }
         self.persist(|| {
             let mut claim = self.tenure.claim();

@@ -1,11 +1,14 @@
 //! The environment that a job sees.
 
+use std::borrow::Cow;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::pin::{self, CPUS_VARIABLE, Pin};
 use super::tree::TOKEN_VARIABLE;
-use crate::job::{Attempt, Launch, StoredSpec, TaskInfo};
+use crate::job::{Attempt, Launch, TaskInfo};
+use crate::spool::Runnable;
 
 pub const THREAD_COUNTS: [&str; 7] = [
     "OMP_NUM_THREADS",
@@ -29,35 +32,41 @@ fn is_left_behind(name: &OsStr) -> bool {
             .any(|n| name == *n)
 }
 
-/// The submitter's variables on this host. `of_host` looks one up in the worker's own environment.
-pub fn inherited(
-    launch: &Launch,
-    of_host: impl Fn(&str) -> Option<OsString>,
-) -> impl Iterator<Item = (OsString, OsString)> {
-    let kept = launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).cloned();
-    kept.chain(OF_THE_HOST.iter().filter_map(move |name| Some((name.into(), of_host(name)?))))
+/// A name and its value. Most are borrowed, since copying them is a large part of starting a job.
+pub type Variable<'a> = (Cow<'a, OsStr>, Cow<'a, OsStr>);
+
+fn borrowed((name, value): &(OsString, OsString)) -> Variable<'_> {
+    (name.into(), value.into())
+}
+
+/// The submitter's variables, with this process's values for those of the host.
+pub fn inherited(launch: &Launch) -> impl Iterator<Item = Variable<'_>> {
+    let kept = launch.inherited.iter().filter(|(name, _)| !is_left_behind(name)).map(borrowed);
+    kept.chain(OF_THE_HOST.iter().filter_map(|name| Some((OsStr::new(name).into(), env::var_os(name)?.into()))))
 }
 
 /// Of two values for one name, the later counts.
-pub fn for_attempt(
-    stored: &StoredSpec,
-    launch: &Launch,
+pub fn for_attempt<'a>(
+    job: &'a Runnable,
     attempt: &Attempt,
     host_has_gpus: bool,
     pin: Option<Pin>,
-    of_host: impl Fn(&str) -> Option<OsString>,
-) -> Vec<(OsString, OsString)> {
+) -> Vec<Variable<'a>> {
+    let Runnable { stored, launch, .. } = job;
     let needs = stored.spec.needs;
-    let pair = |name: &str, value: &dyn ToString| (OsString::from(name), OsString::from(value.to_string()));
+    let pair = |name: &'static str, value: &dyn ToString| -> Variable {
+        (OsStr::new(name).into(), OsString::from(value.to_string()).into())
+    };
 
-    let mut variables: Vec<(OsString, OsString)> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
-    variables.extend(inherited(launch, of_host).filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
+    let mut variables: Vec<Variable> = MPI_BINDING.iter().map(|name| pair(name, &"none")).collect();
+    variables.extend(inherited(launch).filter(|(name, _)| pin.is_none() || !pin::chooses_cpus(name)));
     if pin.is_some() {
         variables.extend(pin::NO_BINDING.iter().map(|(name, value)| pair(name, value)));
     }
     variables.extend(THREAD_COUNTS.iter().chain(&["CORES"]).map(|name| pair(name, &needs.cores.max(1))));
-    variables.extend([pair("MEMORY", &needs.memory_mb), ("PWD".into(), stored.spec.workdir.as_os_str().into())]);
-    variables.extend(launch.stated.iter().cloned());
+    variables
+        .extend([pair("MEMORY", &needs.memory_mb), (OsStr::new("PWD").into(), stored.spec.workdir.as_os_str().into())]);
+    variables.extend(launch.stated.iter().map(borrowed));
     variables.extend(stored.spec.element.map(|element| pair("BTRUN_ARRAY_INDEX", &element.index)));
     variables.extend(pin.map(|pin| pair(CPUS_VARIABLE, &pin.list())));
     if host_has_gpus {

@@ -69,7 +69,8 @@ fn run(spool: &Spool, job: &Job, bell: &Bell) -> Result<()> {
     // Both at once, before the job can be retried and move.
     let (launch, log) = (spool.launch_of(job)?, open_log(job)?);
     let (spec, text) = job.spec().zip(launch.on_finish.as_ref()).context("its files are damaged")?;
-    let mut variables: BTreeMap<_, _> = environment::inherited(&launch, |name| std::env::var_os(name)).collect();
+    let inherited = environment::inherited(&launch).map(|(name, value)| (name.into_owned(), value.into_owned()));
+    let mut variables: BTreeMap<_, _> = inherited.collect();
     variables.extend(launch.stated.iter().cloned());
     variables.extend(about(job).map(|(name, value)| (name.into(), OsString::from(value.replace('\0', " ")))));
     variables.insert("BTRUN_SPOOL".into(), spool.address().into());

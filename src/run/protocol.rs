@@ -48,18 +48,28 @@ impl Assignment {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Idle,
+    /// The job's resources are free, and its record is still being synced.
+    Released,
     Trouble(String),
 }
 
 impl Reply {
+    /// No printable text can be mistaken for it.
+    const RELEASED: &str = "\x06";
+
     pub(super) fn encode(&self) -> String {
         match self {
             Self::Idle => "\n".into(),
+            Self::Released => format!("{}\n", Self::RELEASED),
             Self::Trouble(text) => format!("{}\n", printable(text)),
         }
     }
 
     pub fn decode(line: &str) -> Self {
-        if line.is_empty() { Self::Idle } else { Self::Trouble(line.into()) }
+        match line {
+            "" => Self::Idle,
+            Self::RELEASED => Self::Released,
+            trouble => Self::Trouble(trouble.into()),
+        }
     }
 }

@@ -35,9 +35,7 @@ pub fn start(
 ) -> Result<Started> {
     let spec = &job.stored.spec;
     ensure!(spec.workdir.is_dir(), "its folder {} does not exist on {}", spec.workdir.display(), attempt.host);
-    let variables = environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, limits.pin, |name| {
-        std::env::var_os(name)
-    });
+    let variables = environment::for_attempt(job, attempt, host_has_gpus, limits.pin);
     let (program, words) = command_line(job, script_path, &variables)?;
     if let Some(task) = &spec.task {
         keep_aside(&task.output)?;
@@ -76,8 +74,7 @@ pub fn start(
 /// do only that. If this fails too, they stay in scratch, and the next run of the input fetches them.
 pub fn start_rescue(job: &Runnable, attempt: &Attempt, script_path: &Path, started: &Started) -> Option<i32> {
     let rescue = || {
-        let variables =
-            environment::for_attempt(&job.stored, &job.launch, attempt, false, None, |name| std::env::var_os(name));
+        let variables = environment::for_attempt(job, attempt, false, None);
         let (program, words) = command_line(job, script_path, &variables)?;
         let mut command = Command::new(program);
         command
@@ -106,9 +103,7 @@ pub fn start_stage(
     limits: &Limits,
 ) -> Result<Started> {
     let attempt = &briefing.attempt;
-    let variables = environment::for_attempt(&job.stored, &job.launch, attempt, host_has_gpus, limits.pin, |name| {
-        std::env::var_os(name)
-    });
+    let variables = environment::for_attempt(job, attempt, host_has_gpus, limits.pin);
     let streams = Streams::of_logs(logs)?;
     let mut command = respawn_self("btrun-stage");
     command.arg(STAGE_FLAG).arg(serde_json::to_string(briefing)?).env_clear().envs(variables).current_dir(job_dir);
@@ -123,10 +118,10 @@ pub fn start_stage(
 fn command_line(
     job: &Runnable,
     script_path: &Path,
-    variables: &[(OsString, OsString)],
+    variables: &[environment::Variable],
 ) -> Result<(PathBuf, Vec<OsString>)> {
     let spec = &job.stored.spec;
-    let path = variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
+    let path = variables.iter().rfind(|(name, _)| **name == *"PATH").map(|(_, value)| &**value);
     let find = |program: &OsStr| require_program(program, path, &spec.workdir);
     let words = match spec.start {
         Start::Words => script::to_words(&job.script).context("its script holds no command")?,

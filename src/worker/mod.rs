@@ -237,6 +237,7 @@ impl Worker {
     /// One round of work, and how long to sleep after it; `None` to exit.
     fn step(&mut self, tell: &mut dyn FnMut(Event)) -> Result<Option<Duration>> {
         self.spool.require_genuine()?;
+        self.wakers.wake_if_due();
         let _ = self.wakers.watch(&self.spool);
         // Trouble with one lost job must not keep the others from starting.
         let sweeps = Instant::now() >= self.next_sweep;

@@ -91,13 +91,12 @@ impl Worker {
         let members: Vec<Holdings> = [spool].into_iter().chain(&others).map(Holdings::of).collect::<Result<_, _>>()?;
         let (own, of_others) = (&members[0], &members[1..]);
 
-        if members.iter().map(Holdings::cores_here).sum::<u64>() >= u64::from(limits.cores)
-            || own.errands >= MAX_RECORDING
-        {
+        if members.iter().map(Holdings::cores_here).sum::<u64>() >= u64::from(limits.cores) {
             return Ok(true);
         }
         let is_working = own.errands > 0 || members.iter().any(|member| member.running_here().next().is_some());
-        if spool.is_drained(&spool.me().host)? {
+        if own.errands >= MAX_RECORDING || spool.is_drained(&spool.me().host)? {
+            self.wakers.expect_arrivals();
             return Ok(is_working);
         }
 
@@ -136,6 +135,11 @@ impl Worker {
         }
         // Before anything is printed, since a terminal can block.
         drop(lock);
+        if claimer.round.is_open() || claimer.started.is_empty() {
+            self.wakers.expect_arrivals();
+        } else {
+            self.wakers.count_filling();
+        }
         let busy = is_working || !claimer.started.is_empty() || claimer.round.expects_work();
         claimer.started.into_iter().for_each(tell);
         offered.map(|()| busy)

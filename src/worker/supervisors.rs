@@ -96,7 +96,7 @@ impl Supervisors {
             Link { process: self.me.child(child.id())?, child, socket, unread: Vec::new(), state: LinkState::Idle };
         let trouble = loop {
             match link.receive().as_deref() {
-                Some([]) => {}
+                Some([] | [Reply::Released, ..]) => {}
                 Some([Reply::Idle, ..]) => return Ok(link),
                 Some([Reply::Trouble(trouble), ..]) => break trouble.clone(),
                 None => break "it ended, or did not answer".into(),
@@ -147,6 +147,7 @@ impl Supervisors {
             for reply in replies {
                 match reply {
                     Reply::Idle => link.state = LinkState::Idle,
+                    Reply::Released => {}
                     Reply::Trouble(trouble) => tell(Event::Trouble(trouble)),
                 }
             }
