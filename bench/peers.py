@@ -83,7 +83,10 @@ class Durable(Peer):
 
     def start(self) -> None:
         (self.root / "jobs").mkdir()
-        self.check(["cc", "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))])
+        build = ["cc", "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))]
+        # Linked like btrun-submit: statically, where that is possible.
+        if self.run([*build, "-static"]) != 0:
+            self.check(build)
 
     def submit(self, job: Command) -> Command:
         return [str(self.root / "durable"), str(self.root / "jobs"), *job]

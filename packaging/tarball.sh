@@ -21,7 +21,7 @@ flags=(
     "-Clink-arg=--sysroot=$sysroot" "-Clink-arg=-B$sysroot/usr/lib64" "-Clink-arg=-Wl,--allow-shlib-undefined"
     "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
 )
-CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
+BTRUN_LINK_DYNAMIC=1 CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
     cargo build --locked --release --target $triple --target-dir "$build"
 built=$build/$triple/release
 

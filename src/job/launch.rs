@@ -31,7 +31,9 @@ impl Launch {
         }
         for (kind, variables) in [(b"E", &self.inherited), (b"S", &self.stated)] {
             for (name, value) in variables {
-                bytes.extend([kind, name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
+                for piece in [kind, name.as_bytes(), b"=", value.as_bytes(), b"\0"] {
+                    bytes.extend_from_slice(piece);
+                }
             }
         }
         bytes

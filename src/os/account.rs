@@ -1,14 +1,58 @@
 //! The user who runs this process. A uid need not have a passwd entry.
 
+use std::collections::BTreeMap;
 use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::libc;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, getuid};
 
-fn passwd_entry() -> Option<User> {
-    User::from_uid(getuid()).ok().flatten()
+use super::{output_within, require_program};
+
+const GETENT_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Account {
+    name: String,
+    home: PathBuf,
+}
+
+impl Account {
+    /// `btrun-submit` may have its C library linked in, and that cannot safely load the system's
+    /// modules for LDAP or SSSD. So no code that it runs may look up a name in any other way.
+    fn of(uid: u32) -> Option<Self> {
+        static ANSWERS: Mutex<BTreeMap<u32, Option<Account>>> = Mutex::new(BTreeMap::new());
+        // SAFETY: the call takes a plain number and has no precondition.
+        let has_loader = unsafe { libc::getauxval(libc::AT_BASE) } != 0;
+        if has_loader {
+            return Self::from_library(uid);
+        }
+        let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+        answers.entry(uid).or_insert_with(|| Self::from_getent(uid)).clone()
+    }
+
+    fn from_library(uid: u32) -> Option<Self> {
+        User::from_uid(uid.into()).ok()?.map(|user| Self { name: user.name, home: user.dir })
+    }
+
+    fn from_getent(uid: u32) -> Option<Self> {
+        let path = ["/usr/bin:/bin".as_ref(), &*env::var_os("PATH").unwrap_or_default()].join(OsStr::new(":"));
+        let mut getent = Command::new(require_program("getent".as_ref(), Some(&path), "/".as_ref()).ok()?);
+        Self::parse(&output_within(getent.args(["passwd", &uid.to_string()]), GETENT_PATIENCE).ok()?.stdout)
+    }
+
+    fn parse(line: &[u8]) -> Option<Self> {
+        let fields: Vec<&[u8]> = line.split(|byte| *byte == b':').collect();
+        let [name, _, _, _, .., home, _] = fields[..] else { return None };
+        Some(Self { name: String::from_utf8_lossy(name).into(), home: OsStr::from_bytes(home).into() })
+    }
 }
 
 pub fn user_name() -> String {
@@ -16,12 +60,12 @@ pub fn user_name() -> String {
 }
 
 pub fn name_of_user(uid: u32) -> String {
-    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    Account::of(uid).map_or_else(|| uid.to_string(), |account| account.name)
 }
 
 pub fn home_dir() -> Option<PathBuf> {
     let stated = env::var_os("HOME").filter(|home| !home.is_empty());
-    stated.map(PathBuf::from).or_else(|| Some(passwd_entry()?.dir))
+    stated.map(PathBuf::from).or_else(|| Some(Account::of(getuid().as_raw())?.home))
 }
 
 /// `~/.bane/task`, which holds the default spool and all configuration.
@@ -34,4 +78,23 @@ pub fn current_umask() -> u32 {
     let mask = umask(Mode::from_bits_truncate(0o077));
     umask(mask);
     mask.bits()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn getent_agrees_with_the_c_library() {
+        assert!(Account::from_getent(0).is_some());
+        for uid in [0, getuid().as_raw(), 3_141_592] {
+            assert_eq!(Account::from_getent(uid), Account::from_library(uid));
+        }
+    }
+
+    #[test]
+    fn a_colon_in_the_full_name_does_not_shift_the_home() {
+        let account = Account::parse(b"ada:*:7:7:Room: 12:/home/ada:/bin/sh\n");
+        assert_eq!(account, Some(Account { name: "ada".into(), home: "/home/ada".into() }));
+    }
 }

@@ -73,3 +73,19 @@ impl Reply {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_trouble_reads_as_another_reply() {
+        let heard = |reply: &Reply| reply.encode().lines().map(Reply::decode).collect::<Vec<_>>();
+        for reply in [Reply::Idle, Reply::Released, Reply::Trouble("the disk is full".into())] {
+            assert_eq!(heard(&reply), [reply]);
+        }
+        for text in [Reply::RELEASED, "a\n\nb"] {
+            assert!(matches!(heard(&Reply::Trouble(text.into()))[..], [Reply::Trouble(_)]));
+        }
+    }
+}

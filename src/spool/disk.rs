@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -218,7 +219,8 @@ impl Disk for RealDisk {
     }
 
     fn random(&self) -> u64 {
-        rand::random()
+        // The standard library seeds this with one system call, where `rand` may open two devices.
+        RandomState::new().hash_one(())
     }
 
     fn liveness(&self, me: &Actor, other: &Actor) -> Liveness {

@@ -94,7 +94,8 @@ impl Spool {
             return self.disk.sync_everything(&self.root).at("sync", &self.root);
         }
         // Started together, the writes overlap, and a journal commits them all at the first sync.
-        paths.iter().for_each(|path| self.disk.start_sync(path));
+        // An NFS client has sent them at close, and each open would be one more request.
+        paths.iter().filter(|_| !self.network).for_each(|path| self.disk.start_sync(path));
         paths.iter().try_for_each(|path| self.sync(path))
     }
 

@@ -178,3 +178,24 @@ fn bad_flags_are_refused() {
     }
     lab.run("BTRUN_HOST=a/b btrun-worker").exits(1).says("cannot be a host's name");
 }
+
+/// Short jobs that keep the host full make a worker stop listening, and no poll comes to its aid here.
+#[test]
+fn a_worker_misses_nothing_during_or_after_a_stream_of_short_jobs() {
+    let lab = Lab::new();
+    let _worker = lab.worker("btrun-worker -c 2 --poll 1000");
+    lab.ok("btrun-submit --array 1-60 -- true");
+    let last = lab.ok("btrun-submit --array 1-60 -- false").lines().pop().unwrap();
+    let dependant = lab.submit(&format!("--after-any {last}"), "true");
+    lab.await_state(&dependant, "done");
+
+    // This stream ends with the host still full.
+    lab.ok("btrun-submit --array 1-60 -- true");
+    ["a", "b"].into_iter().for_each(|name| drop(lab.submit("", &gated(name))));
+    eventually("both run", || starts(&lab).len() == 2);
+    lab.await_state(&lab.submit("--local-universe", "true"), "done");
+    lab.write("a.go", "");
+    lab.await_state(&lab.submit("", "true"), "done");
+    lab.write("b.go", "");
+    lab.ok("btrun-q wait");
+}

@@ -42,11 +42,11 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
 
     let (mut out, mut all_queued) = (Output::new(), true);
     let mut seen: HashSet<JobId> = jobs.iter().map(|job| job.entry.id()).collect();
-    let (chosen, mut retried) = (seen.clone(), HashSet::new());
+    let (chosen, mut has_failed) = (seen.clone(), HashMap::new());
     let mut pending: BTreeMap<_, _> = jobs.into_iter().map(by_age).collect();
     while let Some((_, job)) = pending.pop_first() {
         let id = job.entry.id();
-        let obstacle = match failed_parent(spool, &job, &retried)? {
+        let obstacle = match failed_parent(spool, &job, &mut has_failed)? {
             Some(parent) => {
                 Some(format!("needs job {parent}, which did not succeed: retry that, and this one follows"))
             }
@@ -54,7 +54,7 @@ pub fn run(spool: &Spool, args: &Args) -> Result<bool> {
         };
         match obstacle {
             None => {
-                retried.insert(id);
+                has_failed.insert(id, false);
                 despite_closed_pipe(out.line(id).and_then(|()| out.flush()))?;
                 pending.extend(
                     dependants.remove(&id).into_iter().flatten().filter(|job| seen.insert(job.entry.id())).map(by_age),
@@ -90,17 +90,17 @@ fn dependants_by_parent(spool: &Spool) -> Result<HashMap<JobId, Vec<Job>>> {
     Ok(by_parent)
 }
 
-/// A parent that would fail the job again at once. Those in `retried` have had their new chance.
-fn failed_parent(spool: &Spool, job: &Job, retried: &HashSet<JobId>) -> Result<Option<JobId>> {
+/// A parent that would fail the job again at once. `has_failed` remembers the parents, which siblings share.
+fn failed_parent(spool: &Spool, job: &Job, has_failed: &mut HashMap<JobId, bool>) -> Result<Option<JobId>> {
     let needed = job.spec().into_iter().flat_map(|spec| &spec.after).filter(|on| on.needs_success);
-    let parents: Vec<JobId> = needed.map(|on| on.id).filter(|id| !retried.contains(id)).collect();
-    if parents.is_empty() {
-        return Ok(None);
+    let parents: Vec<JobId> = needed.map(|on| on.id).collect();
+    let unknown: Vec<JobId> = parents.iter().copied().filter(|id| !has_failed.contains_key(id)).collect();
+    if !unknown.is_empty() {
+        let found = spool.locate(&unknown)?;
+        let is_failed = |id| matches!(found.get(id), Some(Entry::Finished(job)) if job.bucket.area == Area::Failed);
+        has_failed.extend(unknown.iter().map(|id| (*id, is_failed(id))));
     }
-    let found = spool.locate(&parents)?;
-    let has_failed =
-        |id: &JobId| matches!(found.get(id), Some(Entry::Finished(job)) if job.bucket.area == Area::Failed);
-    Ok(parents.into_iter().find(has_failed))
+    Ok(parents.into_iter().find(|id| has_failed.get(id) == Some(&true)))
 }
 
 /// What stands in the way, if anything.
