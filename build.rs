@@ -33,7 +33,9 @@ fn main() {
         savings.extend(env::var_os(DYNAMIC_VARIABLE).is_none().then(static_c_library).flatten());
     }
     // Side by side, the functions that a submit runs cost a third of the page faults.
-    savings.push(vec![format!("-T{}/{HOT_CODE_SCRIPT}", variable("CARGO_MANIFEST_DIR"))]);
+    // A copy, because Cargo adjusts only paths in `OUT_DIR` when a checkout has moved.
+    let script = format!("{}/hot-code.ld", variable("OUT_DIR"));
+    savings.extend(fs::copy(HOT_CODE_SCRIPT, &script).ok().map(|_| vec![format!("-T{script}")]));
 
     let mut chosen = Vec::new();
     for saving in savings {
@@ -61,6 +63,7 @@ fn static_c_library() -> Option<Vec<String>> {
     fs::create_dir(&folder).ok()?;
     for library in ["c", "m", "dl", "pthread", "rt", "util", "gcc_s"] {
         let source = archive(if library == "gcc_s" { "gcc_eh" } else { library })?;
+        println!("cargo::rerun-if-changed={}", source.display());
         std::os::unix::fs::symlink(source, folder.join(format!("lib{library}.a"))).ok()?;
     }
     Some(vec![

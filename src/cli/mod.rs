@@ -127,6 +127,7 @@ fn all_programs() -> [clap::Command; 4] {
 /// `command` says whether all went well. Each program can also be a supervisor or a background
 /// worker, so that none has to find another on the disk.
 fn main(flags: fn() -> clap::Command, command: impl FnOnce() -> Result<bool>) -> ExitCode {
+    crate::os::process::keep_exit_statuses();
     let result = match &env::args_os().skip(1).take(4).collect::<Vec<_>>()[..] {
         [flag, spool] if flag == SUPERVISE_FLAG => run::serve(Path::new(spool)).map(|()| true),
         [flag, spool] if flag == run::hook::HOOKS_FLAG => run::hook::serve(Path::new(spool)).map(|()| true),

@@ -114,6 +114,12 @@ pub fn become_background(name: &CStr) {
     }
 }
 
+/// Some launchers pass SIGCHLD on as ignored, and the kernel then discards every child's exit status.
+pub fn keep_exit_statuses() {
+    // SAFETY: the default action runs no code of ours.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

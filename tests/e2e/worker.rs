@@ -1,9 +1,10 @@
 //! Workers: capacity, order, and jobs that outlive them.
 
 use std::collections::HashSet;
+use std::os::unix::process::CommandExt;
 
-use crate::common::{Lab, eventually, gated, run_with_input, signal, starts, until_exists};
-use nix::sys::signal::Signal;
+use crate::common::{Lab, eventually, gated, run, run_with_input, signal, starts, until_exists};
+use nix::sys::signal::{SigHandler, Signal};
 
 /// Each job appends a line as it starts and another as it ends, so the file's order is the true one.
 #[test]
@@ -198,4 +199,19 @@ fn a_worker_misses_nothing_during_or_after_a_stream_of_short_jobs() {
     lab.await_state(&lab.submit("", "true"), "done");
     lab.write("b.go", "");
     lab.ok("btrun-q wait");
+}
+
+#[test]
+fn a_launcher_that_ignores_sigchld_hides_no_answer() {
+    let lab = Lab::new();
+    lab.stand_in("nvidia-smi", "echo 0, GPU-a; echo 1, GPU-b");
+    let mut worker = lab.line("btrun-worker --until-empty");
+    let ignore = || {
+        // SAFETY: ignoring a signal runs no code of ours.
+        Ok(unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigIgn) }.map(drop)?)
+    };
+    // SAFETY: after the fork, the closure makes one system call.
+    unsafe { worker.pre_exec(ignore) };
+    run(worker).exits(0);
+    assert_eq!(lab.ok("btrun-q hosts --json").fields(&["gpus"]), ["2"]);
 }
