@@ -95,7 +95,9 @@ impl Spool {
         }
         // Started together, the writes overlap, and a journal commits them all at the first sync.
         // An NFS client has sent them at close, and each open would be one more request.
-        paths.iter().filter(|_| !self.network).for_each(|path| self.disk.start_sync(path));
+        if !self.network {
+            paths.iter().for_each(|path| self.disk.start_sync(path));
+        }
         paths.iter().try_for_each(|path| self.sync(path))
     }
 
