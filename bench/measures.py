@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from peers import SLOTS, Btrun, Command, Peer
+from peers import SLOTS, Btrun, Command, Durable, Peer
 from processes import descendants, end_descendants, memory_mib, now, poll, require, timed, wakeups
 
 P = TypeVar("P", bound=Peer)
@@ -62,22 +62,30 @@ def time_command(peer: Peer, command: Command) -> float:
     return timed(lambda: peer.check(command))
 
 
+def pause() -> None:
+    """Out of step with any peer's polling."""
+    time.sleep(random.uniform(0.02, 0.06))
+
+
 def sample_submit(bench: Bench, label: str, peer: Peer, submit: Callable[[Command], Command], prefix: str = "") -> None:
     """The command's own time, and the time from its launch to the first line of a bash script."""
     script, mark = peer.root / "stamp.sh", peer.root / f"stamp{random.getrandbits(64)}"
     if not script.exists():
         script.write_text('#!/bin/bash\necho "$EPOCHREALTIME" > "$1"\n')
         script.chmod(0o755)
-    # Out of step with any peer's polling.
-    time.sleep(random.uniform(0.02, 0.06))
+    pause()
     command = submit([str(script), str(mark)])
     launched = time.time()
     seconds = time_command(peer, command)
+    poll(lambda: mark.exists() and mark.read_text(), "the job starts")
+    bench.add(f"{prefix}start", label, float(mark.read_text()) - launched)
+    if isinstance(peer, Durable):
+        # A submitter can leave the job's start to a worker, so its floor must not pay for a fork.
+        pause()
+        seconds = time_command(peer, submit([]))
     # Run directly, the command lasts as long as the job.
     if type(peer) is not Peer:
         bench.add(f"{prefix}submit", label, seconds)
-    poll(lambda: mark.exists() and mark.read_text(), "the job starts")
-    bench.add(f"{prefix}start", label, float(mark.read_text()) - launched)
 
 
 def with_options(job: Command) -> Command:

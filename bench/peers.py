@@ -82,7 +82,9 @@ class Durable(Peer):
     flags: tuple[str, ...] = ()
 
     def start(self) -> None:
-        (self.root / "jobs").mkdir()
+        for folder in ("tmp", "new/1"):
+            (self.root / "jobs" / folder).mkdir(parents=True)
+        (self.root / "jobs/FORMAT").write_text("1\n")
         build = ["cc", "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))]
         # Linked like btrun-submit: statically, where that is possible.
         if self.run([*build, "-static"]) != 0:
@@ -96,7 +98,7 @@ class Durable(Peer):
 
 
 class SpoolFloor(Durable):
-    """The same, writing and syncing the files that a job has in btrun's spool."""
+    """The same, taking the steps that btrun's spool format asks of a submit."""
 
     name = "spool floor"
     flags = ("-DSPOOL",)
