@@ -35,8 +35,8 @@ static int write_draft(const char *draft) {
     for (int n = 0; n < 3; n++) {
         files[n] = openat(inner, names[n], O_WRONLY | O_CREAT, 0600);
         if (write(files[n], job, sizeof job / 3) < 0) return 1;
+        sync_file_range(files[n], 0, 0, SYNC_FILE_RANGE_WRITE);
     }
-    for (int n = 0; n < 3; n++) sync_file_range(files[n], 0, 0, SYNC_FILE_RANGE_WRITE);
     return fsync(files[0]) || fsync(files[1]) || fsync(files[2]) || fsync(inner) || list_buckets();
 }
 #else

@@ -33,7 +33,7 @@ pub struct Output {
 
 impl Output {
     pub fn new() -> Self {
-        Self { is_terminal: io::stdout().is_terminal(), stream: BufWriter::with_capacity(64 << 10, io::stdout()) }
+        Self { is_terminal: io::stdout().is_terminal(), stream: BufWriter::with_capacity(32 << 10, io::stdout()) }
     }
 
     /// The caller has made users' text printable.

@@ -15,6 +15,8 @@ use nix::fcntl::AT_FDCWD;
 use nix::libc;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
+use rustix::fs::RawDir;
+use rustix::io::Errno;
 
 use super::shared::READABLE_MODE;
 use super::{LAUNCH_FILE, SCRIPT_FILE};
@@ -22,6 +24,7 @@ use crate::os::{self, Actor, Liveness};
 
 /// No file that the spool reads whole is larger.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
+const LISTING_BYTES: usize = 32 << 10;
 const PRIVATE_FILES: [&str; 2] = [SCRIPT_FILE, LAUNCH_FILE];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +39,8 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     Cached,
+    /// The data is on its way to the disk, which shortens a later sync and promises nothing.
+    Started,
     /// The data is on the disk when the call returns. The file's name may not be.
     Synced,
 }
@@ -103,6 +108,28 @@ fn open(path: &Path) -> io::Result<File> {
     despite_stale(|| options().read(true).open(path))
 }
 
+fn start_writing(file: &File) {
+    // SAFETY: the descriptor is open for the length of the call, which takes no pointer.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Not `read_dir`: musl's maps memory for each directory, and reads only 2 KiB at a time.
+fn names_in(path: &Path) -> io::Result<Vec<String>> {
+    let dir = OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
+    let (mut buffer, mut names) = (Vec::with_capacity(LISTING_BYTES), Vec::new());
+    let mut entries = RawDir::new(dir, buffer.spare_capacity_mut());
+    while let Some(entry) = entries.next() {
+        match entry {
+            Ok(entry) if [c".", c".."].contains(&entry.file_name()) => {}
+            Ok(entry) => names.push(entry.file_name().to_string_lossy().into_owned()),
+            // The directory has been removed since it was opened.
+            Err(Errno::NOENT) => break,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(names)
+}
+
 impl Disk for RealDisk {
     fn make_dir(&self, path: &Path) -> io::Result<()> {
         DirBuilder::new().mode(0o700).create(path)?;
@@ -116,8 +143,10 @@ impl Disk for RealDisk {
             file.set_permissions(Permissions::from_mode(0o640))?;
         }
         file.write_all(bytes)?;
-        if durability == Durability::Synced {
-            file.sync_all()?;
+        match durability {
+            Durability::Cached => {}
+            Durability::Started => start_writing(&file),
+            Durability::Synced => file.sync_all()?,
         }
         // NFS reports a full disk or quota only at close.
         Ok(nix::unistd::close(file)?)
@@ -137,10 +166,7 @@ impl Disk for RealDisk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        let name = |entry: io::Result<fs::DirEntry>| {
-            Ok(entry?.file_name().into_string().unwrap_or_else(|raw| raw.to_string_lossy().into_owned()))
-        };
-        despite_stale(|| fs::read_dir(path)?.map(name).collect())
+        despite_stale(|| names_in(path))
     }
 
     fn status(&self, path: &Path) -> io::Result<Status> {
@@ -174,8 +200,7 @@ impl Disk for RealDisk {
 
     fn start_sync(&self, path: &Path) {
         if let Ok(file) = open(path) {
-            // SAFETY: the descriptor is open for the length of the call, which takes no pointer.
-            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+            start_writing(&file);
         }
     }
 
@@ -225,5 +250,28 @@ impl Disk for RealDisk {
 
     fn liveness(&self, me: &Actor, other: &Actor) -> Liveness {
         me.liveness_of(other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_longer_than_its_buffer_is_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let names: Vec<String> = (0..3 * LISTING_BYTES / 200).map(|number| format!("{number:0200}")).collect();
+        names.iter().for_each(|name| fs::write(dir.path().join(name), "").unwrap());
+        let mut listed = RealDisk::PRIVATE.list(dir.path()).unwrap();
+        listed.sort();
+        assert_eq!(listed, names);
+    }
+
+    #[test]
+    fn listing_a_fifo_fails_without_waiting() {
+        let dir = tempfile::tempdir().unwrap();
+        let fifo = dir.path().join("fifo");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert_eq!(RealDisk::PRIVATE.list(&fifo).unwrap_err().kind(), io::ErrorKind::NotADirectory);
     }
 }

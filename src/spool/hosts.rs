@@ -87,8 +87,8 @@ impl Spool {
         self.host_dir(host).join(format!("{BEAT_PREFIX}{instance}"))
     }
 
-    fn registration_path(&self) -> PathBuf {
-        self.own_file(&format!("{WORKER_PREFIX}{}", self.me.process))
+    fn registration_path(&self, worker: Process) -> PathBuf {
+        self.own_file(&format!("{WORKER_PREFIX}{worker}"))
     }
 
     /// Runs `step`, and again after making this host's directory if that was missing.
@@ -156,7 +156,7 @@ impl Spool {
 
     /// Announces this process as a live worker, or renews the announcement.
     pub fn check_in(&self, info: &WorkerInfo) -> Result<()> {
-        let path = self.registration_path();
+        let path = self.registration_path(self.me.process);
         if self.read_json::<WorkerInfo>(&path).is_ok_and(|stored| stored == *info) {
             self.disk.touch(&path).at("touch", &path)?;
         } else {
@@ -166,7 +166,12 @@ impl Spool {
     }
 
     pub fn check_out(&self) -> Result<()> {
-        self.remove_file(&self.registration_path())
+        self.remove_file(&self.registration_path(self.me.process))
+    }
+
+    /// Whether a worker of this host has yet to check out.
+    pub fn is_checked_in(&self, worker: Process) -> Result<bool> {
+        self.exists(&self.registration_path(worker))
     }
 
     /// Shows other hosts that this one lives. It needs no free space once the file exists.

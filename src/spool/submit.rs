@@ -45,6 +45,7 @@ pub struct Batch<'a> {
     submitted_at: Timestamp,
     numbered: usize,
     packer: Packer,
+    meanwhile: &'a dyn Fn(),
 }
 
 /// A job in `tmp/`.
@@ -61,11 +62,11 @@ impl Spool {
         let first_id = JobId::new(crate::os::local_time(submitted_at), self.disk.random() as u32);
         let launch = launch.encode();
         let (launch_digest, packer) = (Digest::of(&launch), Packer::default());
-        Batch { spool: self, launch_digest, launch, first_id, submitted_at, numbered: 0, packer }
+        Batch { spool: self, launch_digest, launch, first_id, submitted_at, numbered: 0, packer, meanwhile: &|| () }
     }
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
     /// The most jobs that one call of `submit` should get.
     pub const CHUNK: usize = 256;
 
@@ -78,6 +79,11 @@ impl Batch<'_> {
     pub fn use_launch(&mut self, launch: &Launch) {
         self.launch = launch.encode();
         self.launch_digest = Digest::of(&self.launch);
+    }
+
+    /// Work for the time that a submit would spend waiting for the disk. It may run often, or never.
+    pub fn meanwhile(&mut self, work: &'a dyn Fn()) {
+        self.meanwhile = work;
     }
 
     /// Submits `jobs` and says what became of each, also after an error. A job with an output is
@@ -104,19 +110,12 @@ impl Batch<'_> {
 
     fn write(&mut self, drafts: &[Draft]) -> Result<()> {
         let spool = self.spool;
+        let writes_ahead = spool.writes_ahead(drafts.len());
+        let durability = if writes_ahead { Durability::Started } else { Durability::Cached };
 
         let mut written = Vec::new();
         for draft in drafts {
-            let stored = StoredSpec {
-                id: draft.ticket.id,
-                batch: self.first_id,
-                submitted_at: self.submitted_at,
-                script_digest: Digest::of(&draft.job.script),
-                launch_digest: self.launch_digest,
-                spec: draft.job.spec.clone(),
-            };
             spool.disk.make_dir(&draft.dir).at("create", &draft.dir)?;
-            spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, Durability::Cached)?;
             let has_same_script = draft.job.script == drafts[0].job.script;
             for (name, bytes, is_same) in
                 [(SCRIPT_FILE, &draft.job.script, has_same_script), (LAUNCH_FILE, &self.launch, true)]
@@ -129,18 +128,33 @@ impl Batch<'_> {
                     // A link that reported failure may exist all the same.
                     spool.remove_file(&path)?;
                 }
-                spool.append(&path, bytes, Durability::Cached)?;
+                spool.append(&path, bytes, durability)?;
                 written.push(path);
             }
-            written.extend(self.packer.pack(spool, draft.job, &draft.dir).map_err(|error| SpoolError::Io {
+            // Last, so that it is encoded while the disk is busy with the others.
+            let stored = StoredSpec {
+                id: draft.ticket.id,
+                batch: self.first_id,
+                submitted_at: self.submitted_at,
+                script_digest: Digest::of(&draft.job.script),
+                launch_digest: self.launch_digest,
+                spec: draft.job.spec.clone(),
+            };
+            spool.append(&draft.dir.join(SPEC_FILE), &json_line(&stored, &draft.dir)?, durability)?;
+            let inputs = self.packer.pack(spool, draft.job, &draft.dir).map_err(|error| SpoolError::Io {
                 action: "transfer the inputs from",
                 path: draft.job.spec.workdir.to_path_buf(),
                 cause: io::Error::other(format!("{error:#}")),
-            })?);
+            })?;
+            spool.start_syncs(inputs.as_slice(), drafts.len());
+            written.extend(inputs);
             written.extend([draft.dir.join(SPEC_FILE), draft.dir.clone()]);
         }
+        if writes_ahead {
+            (self.meanwhile)();
+        }
         // Without this, a power cut could publish a directory whose files are empty or missing.
-        spool.sync_many(&written, drafts.len())
+        spool.finish_syncs(&written, drafts.len())
     }
 
     /// Publishes what is free to go before it waits for any key, so two submitters cannot deadlock.

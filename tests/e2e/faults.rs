@@ -5,7 +5,9 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::common::{Lab, eventually, storm, until_exists};
+use nix::sys::signal::Signal;
+
+use crate::common::{Lab, eventually, signal, storm, until_exists};
 
 /// A small file system under the test's spool.
 struct Tmpfs(PathBuf);
@@ -142,4 +144,19 @@ fn injected_errors_lose_no_job_and_run_none_twice() {
 #[ignore = "takes minutes"]
 fn a_long_kill_storm_loses_nothing() {
     storm::rage(5000, std::env::var("BTRUN_STORM_SEED").map_or(2, |seed| seed.parse().unwrap()));
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_submit_does_not_count_on_a_worker_that_left_during_its_syncs() {
+    let lab = Lab::new();
+    let mut worker = lab.worker("btrun-worker");
+    let pausing = "strace -o trace -e trace=fsync -e inject=fsync:signal=SIGSTOP:when=1";
+    let mut submit = lab.spawn(&format!("{pausing} sh -c 'echo $$ > pid; exec btrun-submit -- true'"), "submit.log");
+    eventually("the submit pauses", || lab.has("trace") && lab.read("trace").contains("stopped by SIGSTOP"));
+    signal(worker.pid(), Signal::SIGTERM);
+    worker.wait();
+    signal(lab.read("pid").trim().parse().unwrap(), Signal::SIGCONT);
+    assert_eq!(submit.wait(), Some(0));
+    assert!(lab.read("submit.log").contains("no worker can run this now"));
 }

@@ -44,6 +44,17 @@ fn scripts_without_an_interpreter_line_run_too() {
 }
 
 #[test]
+fn a_job_keeps_the_real_path_of_a_linked_folder() {
+    let lab = Lab::new();
+    lab.ok("mkdir real");
+    lab.ok("ln -s real link");
+    for submit in ["sh -c 'cd link && btrun-submit -- true'", "btrun-submit -C link -- true"] {
+        assert_eq!(lab.job(&lab.ok(submit).out)["workdir"], lab.dir.join("real").to_str().unwrap());
+    }
+    lab.run("sh -c 'cd real && rmdir ../real && btrun-submit -- true'").exits(1).says("cannot use the folder");
+}
+
+#[test]
 fn each_line_is_a_job_of_one_batch() {
     let lab = Lab::new();
     let list = b"echo one\r\n\r\n# comment\r\necho two | tr t T\r\nexit 3";
@@ -121,6 +132,17 @@ fn bad_input_is_named_and_leaves_nothing() {
         assert_eq!(lab.run(&format!("btrun-submit {arguments}")).exits(code).says(message).out, "");
     }
     assert!(!lab.spool.exists());
+}
+
+#[test]
+fn a_lone_submit_says_what_keeps_its_job_waiting() {
+    let lab = Lab::new();
+    let _worker = lab.worker("btrun-worker -c 1");
+    assert_eq!(lab.ok("btrun-submit -- true").err, "");
+    lab.ok("btrun-submit -n 2 --no-fit-check -- true").says("no worker can run this now");
+    lab.ok("btrun-submit --host elsewhere --no-fit-check -- true").says("no worker can run this now");
+    lab.ok("btrun-q drain");
+    lab.ok("btrun-submit -- true").says("this host is drained");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod source;
 mod starter;
 mod universe;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use anyhow::{Result, bail};
 use array::Array;
 use options::JobOptions;
 use source::Source;
-use starter::{Starter, check_fit};
+use starter::{Starter, check_fit, ready_worker};
 
 use super::enqueue::{conclude, pin_if_local};
 use super::help::Help;
@@ -178,7 +179,12 @@ pub fn run(args: Args) -> Result<bool> {
     let spool = args.spool.own(known)?;
     pin_if_local(&spool, &mut spec);
     let mut ids = Vec::new();
+    let worker = Cell::new(None);
+    let look_for_worker = || worker.set(ready_worker(&spool, &spec));
     let mut batch = spool.batch(&launch);
+    if source.job_count() == 1 && !starter.enabled {
+        batch.meanwhile(&look_for_worker);
+    }
     let mut jobs = source.jobs(&spec);
     while let chunk @ [_, ..] =
         &jobs.by_ref().take(if ids.is_empty() { FIRST_CHUNK } else { Batch::CHUNK }).collect::<Vec<_>>()[..]
@@ -186,6 +192,10 @@ pub fn run(args: Args) -> Result<bool> {
         submit_chunk(&mut batch, chunk, &mut ids)?;
         // After publishing, or a worker that is about to leave could be counted on.
         starter.ensure_worker(&spool, &spec)?;
+    }
+    // A worker that was found before publishing may have left without seeing the job.
+    if worker.get().is_some_and(|worker| spool.is_checked_in(worker).unwrap_or(false)) {
+        return Ok(true);
     }
     conclude_locally(&args, &spool, ids, &[&spec], &mut starter)
 }

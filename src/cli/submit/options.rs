@@ -194,7 +194,8 @@ impl JobOptions {
     /// What all `job_count` jobs have in common. Its name is empty unless one was stated.
     pub fn spec(&self, job_count: usize) -> Result<Spec> {
         let stated = self.workdir.as_deref().unwrap_or(Path::new("."));
-        let workdir = stated.canonicalize().with_context(|| format!("cannot use the folder {}", stated.display()))?;
+        let workdir = self.workdir.as_deref().map_or_else(std::env::current_dir, Path::canonicalize);
+        let workdir = workdir.with_context(|| format!("cannot use the folder {}", stated.display()))?;
         ensure!(workdir.is_dir(), "{} is not a folder", stated.display());
         let is_per_job = |path: &PathBuf| {
             let mut pairs = path.as_os_str().as_encoded_bytes().windows(2);
