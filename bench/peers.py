@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from processes import descendants, end_descendants, poll, require, spawn, wait
+from processes import descendants, end_descendants, evict, poll, require, spawn, wait
 
 SLOTS = 2
 Command = Sequence[str]
@@ -85,10 +85,12 @@ class Durable(Peer):
         for folder in ("tmp", "new/1"):
             (self.root / "jobs" / folder).mkdir(parents=True)
         (self.root / "jobs/FORMAT").write_text("1\n")
-        build = ["cc", "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))]
-        # Linked like btrun-submit: statically, where that is possible.
+        compiler = shutil.which("musl-gcc") or "cc"
+        build = [compiler, "-O2", *self.flags, "-o", str(self.root / "durable"), str(Path(__file__).with_name("durable.c"))]
+        # Linked for the quickest start that this machine allows.
         if self.run([*build, "-static"]) != 0:
             self.check(build)
+        evict(self.root / "durable")
 
     def submit(self, job: Command) -> Command:
         return [str(self.root / "durable"), str(self.root / "jobs"), *job]

@@ -29,6 +29,13 @@ def become_subreaper() -> None:
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
 
 
+def evict(program: Path | str) -> None:
+    """Drops it from the page cache: a program that has just been written starts up to 0.2 ms sooner than it will later."""
+    with open(program, "rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def spawn(command: Sequence[str], env: dict[str, str], out: str, err: str) -> int:
     """Output goes to files, since a daemon would hold a pipe open."""
     write = os.O_WRONLY | os.O_CREAT

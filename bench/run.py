@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measures import MEASURES, Bench
 from peers import PEERS, Btrun
-from processes import become_subreaper, require
+from processes import become_subreaper, evict, require
 
 MS = (1000.0, "ms")
 SECONDS = (1.0, "s")
@@ -85,6 +85,8 @@ def main() -> None:
     for peer in (peer for peer in PEERS if not peer.is_installed()):
         print(f"leaving out {peer.name}: not on PATH", file=sys.stderr)
     peers = [peer for peer in PEERS if peer is Btrun or peer.is_installed() and peer.name not in args.skip]
+    for program in filter(None, (shutil.which(name) for peer in peers for name in peer.programs)):
+        evict(program)
     become_subreaper()
     scratch = Path(tempfile.mkdtemp(prefix="btrun-bench-", dir=args.dir)).resolve()
     bench = Bench(scratch, peers, args.samples, args.rounds, args.depth, args.huge)
