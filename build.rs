@@ -7,7 +7,6 @@ use std::{env, fs};
 
 /// Set to anything, it keeps `btrun-submit` on the system's shared C library.
 const DYNAMIC_VARIABLE: &str = "BTRUN_LINK_DYNAMIC";
-const HOT_CODE_SCRIPT: &str = "packaging/submit-hot-code.ld";
 /// It needs what a wrong link breaks: threads, unwinding, the arguments and starting a program.
 const PROBE: &str = r#"fn main() {
     assert!(std::thread::spawn(|| std::panic::resume_unwind(Box::new(()))).join().is_err());
@@ -16,26 +15,37 @@ const PROBE: &str = r#"fn main() {
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed={HOT_CODE_SCRIPT}");
     println!("cargo::rerun-if-env-changed={DYNAMIC_VARIABLE}");
-    if variable("HOST") != variable("TARGET") || !variable("TARGET").ends_with("-linux-gnu") {
+    let c_library = variable("CARGO_CFG_TARGET_ENV");
+    // The trial programs have to run here.
+    let [host, target] = ["HOST", "TARGET"].map(|triple| variable(triple).replace("-linux-musl", "-linux-gnu"));
+    if host != target || !target.ends_with("-linux-gnu") {
         return;
-    }
-    // With the unwinder linked in, `libgcc_s` need not be loaded.
-    if archive("gcc_eh").is_some() {
-        println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
 
     let mut savings = Vec::new();
-    if !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
-        // At a fixed address, the loader has no pointers to relocate.
-        savings.push(vec!["-no-pie".into()]);
-        savings.extend(env::var_os(DYNAMIC_VARIABLE).is_none().then(static_c_library).flatten());
+    if c_library == "gnu" {
+        // With the unwinder linked in, `libgcc_s` need not be loaded.
+        if archive("gcc_eh").is_some() {
+            println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+        }
+        if !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+            // At a fixed address, the loader has no pointers to relocate.
+            savings.push(vec!["-no-pie".into()]);
+            savings.extend(env::var_os(DYNAMIC_VARIABLE).is_none().then(static_c_library).flatten());
+        }
     }
     // Side by side, the functions that a submit runs cost a third of the page faults.
+    let hot_code = format!("packaging/submit-hot-code-{c_library}.ld");
+    println!("cargo::rerun-if-changed={hot_code}");
     // A copy, because Cargo adjusts only paths in `OUT_DIR` when a checkout has moved.
     let script = format!("{}/hot-code.ld", variable("OUT_DIR"));
-    savings.extend(fs::copy(HOT_CODE_SCRIPT, &script).ok().map(|_| vec![format!("-T{script}")]));
+    savings.extend(fs::copy(hot_code, &script).ok().map(|_| vec![format!("-T{script}")]));
+
+    if c_library == "musl" {
+        // Two mappings instead of four.
+        savings.push(vec!["-Wl,-z,noseparate-code".into()]);
+    }
 
     let mut chosen = Vec::new();
     for saving in savings {
@@ -80,7 +90,7 @@ fn links_and_runs(link_arguments: &[String]) -> Result<bool, Box<dyn Error>> {
     let source = program.with_extension("rs");
     fs::write(&source, PROBE)?;
     let mut rustc = Command::new(variable("RUSTC"));
-    rustc.arg(source).arg("-o").arg(&program);
+    rustc.arg(source).arg("-o").arg(&program).arg("--target").arg(variable("TARGET"));
     rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.args(link_arguments.iter().map(|argument| format!("-Clink-arg={argument}")));

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrite packaging/submit-hot-code.ld from the functions that a submit runs. It needs valgrind."""
+"""Rewrite packaging/submit-hot-code-*.ld from the functions that a submit runs. It needs valgrind and the musl target."""
 
 import os
 import re
@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # The plain command comes first, so that the option parser lies behind its functions and not among them.
 SUBMITS = (["--", "true"], ["--name", "x", "--cores", "1", "--memory", "1", "--detach", "job.sh"])
 HEAD = "/* Made by bench/hot_code.py. A name that no longer matches costs only a little start-up time. */\n"
+# For each C library, what else belongs among them. musl is small enough to go there whole.
+BUILDS = {"gnu": "", "musl": "*crt1.o(.text*)\n*libc.a:*(.text .text.*)\n*(.text.main)\n"}
 
 
 def pattern(symbol: str) -> str:
@@ -31,10 +33,10 @@ def environment(home: Path) -> dict[str, str]:
     return {"PATH": os.environ["PATH"], "HOME": str(home)}
 
 
-def main() -> None:
-    subprocess.run(["cargo", "rustc", "--release", "--bin", "btrun-submit", "--", "-Cstrip=none"], cwd=ROOT, check=True)
-    submit = str(ROOT / "target/release/btrun-submit")
-    become_subreaper()
+def hot_patterns(target: str) -> list[str]:
+    build = ["cargo", "rustc", "--release", "--target", target, "--bin", "btrun-submit", "--", "-Cstrip=none"]
+    subprocess.run(build, cwd=ROOT, check=True)
+    submit = str(ROOT / "target" / target / "release/btrun-submit")
     patterns: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
@@ -46,8 +48,15 @@ def main() -> None:
                 patterns += sorted({pattern(name) for name in functions_run([submit, *words], home)} - set(patterns))
         finally:
             end_descendants()
-    lines = "".join(f"*(.text.*{name}*)\n" for name in patterns)
-    (ROOT / "packaging/submit-hot-code.ld").write_text(f"{HEAD}SECTIONS {{ .text.submit : {{\n{lines}}} }} INSERT AFTER .text;\n")
+    return patterns
+
+
+def main() -> None:
+    become_subreaper()
+    for library, c_code in BUILDS.items():
+        lines = c_code + "".join(f"*(.text.*{name}*)\n" for name in hot_patterns(f"x86_64-unknown-linux-{library}"))
+        script = f"{HEAD}SECTIONS {{ .text.submit : {{\n{lines}}} }} INSERT AFTER .text;\n"
+        (ROOT / f"packaging/submit-hot-code-{library}.ld").write_text(script)
 
 
 if __name__ == "__main__":

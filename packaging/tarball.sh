@@ -1,36 +1,23 @@
 #!/bin/bash
-# Builds target/btrun-VERSION-x86_64-linux.tar.gz, whose programs need only glibc 2.17, and prints its path.
-# Needs an x86-64 Linux with Rust, a C compiler, binutils and micromamba.
+# Builds target/btrun-VERSION-x86_64-linux.tar.gz, whose programs need no library, and prints its path.
+# Needs an x86-64 Linux with a C compiler, binutils, and Rust with its musl target.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-triple=x86_64-unknown-linux-gnu
+triple=x86_64-unknown-linux-musl
 build=$PWD/target/tarball
-sysroot=$build/conda/x86_64-conda-linux-gnu/sysroot
 programs=(btrun btrun-submit btrun-worker btrun-q)
 
 die() { echo "tarball.sh: $*" >&2; exit 1; }
 
-# The system's own unwinder needs the system's glibc, so that comes from conda-forge too.
-if [[ ! -d $sysroot ]]; then
-    command -v micromamba >/dev/null || die "micromamba is needed, to fetch glibc 2.17"
-    micromamba create -q -y -p "$build/conda" -c conda-forge sysroot_linux-64=2.17 libgcc-devel_linux-64=14 >&2
-fi
-flags=(
-    -L "$(echo "$build"/conda/lib/gcc/*/*/)" -L "$sysroot/usr/lib64" -L "$sysroot/lib64"
-    "-Clink-arg=--sysroot=$sysroot" "-Clink-arg=-B$sysroot/usr/lib64" "-Clink-arg=-Wl,--allow-shlib-undefined"
-    "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
-)
-BTRUN_LINK_DYNAMIC=1 CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
-    cargo build --locked --release --target $triple --target-dir "$build"
+[[ -d $(rustc --print target-libdir --target $triple) ]] || die "Rust lacks a target: run 'rustup target add $triple'"
+# The variables would replace the flags in .cargo/config.toml, where --config adds to them.
+env -u RUSTFLAGS -u CARGO_ENCODED_RUSTFLAGS cargo build --locked --release --target $triple --target-dir "$build" \
+    --config "target.$triple.rustflags = ['''--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo''']"
 built=$build/$triple/release
 
 for program in "${programs[@]}"; do
-    newest=$({ echo GLIBC_2.17 && objdump -p "$built/$program"; } | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
-    [[ $newest == GLIBC_2.17 ]] || die "$program needs $newest"
-    if objdump -p "$built/$program" | grep NEEDED | grep -vE 'lib(c|m|dl|rt|pthread|util)\.so|ld-linux' >&2; then
-        die "$program needs more than glibc"
-    fi
+    if objdump -p "$built/$program" | grep -E 'NEEDED|INTERP' >&2; then die "$program is not static"; fi
 done
 
 name=$("$built/btrun" --version | tr ' ' -)-x86_64-linux

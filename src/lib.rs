@@ -16,6 +16,11 @@ mod worker;
 
 pub use cli::{btrun_main, queue_main, submit_main, worker_main};
 
+/// musl's own allocator maps and unmaps memory so often that it would add a sixth to a submit.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 /// Property tests run the same cases every time.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -1,13 +1,14 @@
 #!/bin/bash
 # Runs the ignored tests, which need real programs and systems. A missing one is a failure.
 #
-#   tests/real-systems.sh install [full]   install what a set needs (Debian 12, as root; for full, with micromamba)
+#   tests/real-systems.sh install [full]   install what a set needs (Debian 12, as root; for full, with micromamba and rustup)
 #   tests/real-systems.sh quick            the set that CI runs
 #   tests/real-systems.sh full             all of them
-#   tests/real-systems.sh GROUP...         parts of the full set: programs, schedulers, machines, scale, installs
+#   tests/real-systems.sh GROUP...         parts of the full set: programs, schedulers, machines, scale, musl, installs
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+musl=x86_64-unknown-linux-musl
 ignored=(cargo test --locked --test e2e -- --ignored)
 need_schedulers=(schedulers:: grid:: sandbox::)
 in_other_groups=("${need_schedulers[@]}" machines:: wishes:: a_long_kill_storm installs::)
@@ -32,7 +33,7 @@ install() {
         zsh fish mandoc
     command -v qemu-img >/dev/null || apt-get install -qq -y --no-install-recommends qemu-utils
     for rig in vmrig slurm sge condor sshd criu; do "tests/rigs/$rig.sh" install; done
-    [[ ${1:-} == full ]] || export CONTAINERS_TEST_ENGINE=podman
+    if [[ ${1:-} == full ]]; then rustup target add $musl; else export CONTAINERS_TEST_ENGINE=podman; fi
     tests/rigs/containers.sh install
 }
 
@@ -45,7 +46,7 @@ run() {
         on_schedulers schedulers:: grid::quick_ sandbox::quick_ --skip a_thousand_inputs
         on_machines one_folder_of_inputs a_partitioned_host a_power_cut --skip vms::
         ;;
-    full) for group in programs schedulers machines scale installs; do run $group; done ;;
+    full) for group in programs schedulers machines scale musl installs; do run $group; done ;;
     programs) on_this_host --nocapture "${in_other_groups[@]/#/--skip=}" ;;
     schedulers)
         on_schedulers "${need_schedulers[@]}" --skip a_thousand_inputs
@@ -57,6 +58,10 @@ run() {
         on_this_host --nocapture a_long_kill_storm
         cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 wishes::
         cargo test --locked --release --lib a_hundred_thousand_schedules -- --ignored
+        ;;
+    musl)
+        CARGO_BUILD_TARGET=$musl cargo test --locked
+        CARGO_BUILD_TARGET=$musl run quick
         ;;
     installs) "${ignored[@]}" --nocapture --test-threads 1 installs:: ;;
     *)

@@ -47,8 +47,8 @@ fn from_the_packaged_crate() {
 }
 
 #[test]
-#[ignore = "needs root, MOPAC, micromamba and a static BusyBox, and takes minutes"]
-fn from_the_tarball_also_with_glibc_2_17() {
+#[ignore = "needs root, MOPAC, the musl target and a static BusyBox, and takes minutes"]
+fn from_the_tarball_also_with_no_c_library() {
     let lab = Lab::new();
     install(&lab, r#"mkdir "$PREFIX" && tar -C "$PREFIX" --strip-components 1 -xzf "$(packaging/tarball.sh)""#);
     for file in ["man/man5/btrun-conf.5", "zsh/site-functions/_btrun", "btrun/example-types/g16.conf"] {
@@ -56,14 +56,12 @@ fn from_the_tarball_also_with_glibc_2_17() {
     }
     runs_mopac(&lab);
 
-    let old_root = r#"mkdir -p old/{bin,proc,dev,tmp} && chmod 1777 old/tmp
-        cp -a "$0"/target/tarball/conda/x86_64-conda-linux-gnu/sysroot/lib64/. old/lib64
-        cp -r prefix old/ && cp /bin/busybox old/bin/sh
-        mount -t proc none old/proc && mount --rbind /dev old/dev
-        HOME=/tmp PATH=/prefix/bin:/bin "$(command -v chroot)" --userspec 65534:65534 old /bin/sh -ec '
-            /lib64/libc.so.6
-            id=$(btrun-submit -- /bin/sh -c "echo ran in the old root")
+    let bare_root = r#"mkdir -p bare/{bin,proc,dev,tmp} && chmod 1777 bare/tmp
+        cp -r prefix bare/ && cp /bin/busybox bare/bin/sh
+        mount -t proc none bare/proc && mount --rbind /dev bare/dev
+        HOME=/tmp PATH=/prefix/bin:/bin "$(command -v chroot)" --userspec 65534:65534 bare /bin/sh -ec '
+            id=$(btrun-submit -- /bin/sh -c "echo ran in the bare root")
             btrun-worker --until-empty && btrun-q log "$id" && btrun --version'"#;
-    let ran = run(lab.command("unshare", &["--mount", "bash", "-euc", old_root, ROOT])).exits(0);
-    println!("{}", ran.prints("version 2.17").prints("ran in the old root").out);
+    let ran = run(lab.command("unshare", &["--mount", "bash", "-euc", bare_root])).exits(0);
+    println!("{}", ran.prints("ran in the bare root").out);
 }
