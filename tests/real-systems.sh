@@ -30,7 +30,7 @@ install() {
     apt-get -o DPkg::Lock::Timeout=900 update -qq
     DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=900 install -qq -y --no-install-recommends \
         xtb mopac nwchem iproute2 e2fsprogs binutils strace openmpi-bin libopenmpi-dev tmux default-jdk-headless \
-        zsh fish mandoc
+        zsh fish mandoc libnss-extrausers
     command -v qemu-img >/dev/null || apt-get install -qq -y --no-install-recommends qemu-utils
     for rig in vmrig slurm sge condor sshd criu; do "tests/rigs/$rig.sh" install; done
     if [[ ${1:-} == full ]]; then rustup target add $musl; else export CONTAINERS_TEST_ENGINE=podman; fi

@@ -1,4 +1,4 @@
-//! The user who runs this process. A uid need not have a passwd entry.
+//! Users and groups. An id need not have a name.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::libc;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{User, getuid};
+use nix::unistd::{self, User, getuid};
 
 use super::{output_within, require_program};
 
@@ -24,18 +24,38 @@ struct Account {
     home: PathBuf,
 }
 
+#[derive(Debug, PartialEq)]
+pub struct Group {
+    pub name: String,
+    pub gid: u32,
+}
+
+/// A C library that is linked in cannot safely load the system's modules for LDAP or SSSD, so `getent`
+/// stands in for it. No code may look up a name in any other way.
+fn look_up<T>(from_library: impl FnOnce() -> Option<T>, from_getent: impl FnOnce() -> Option<T>) -> Option<T> {
+    // SAFETY: the call takes a plain number and has no precondition.
+    let has_loader = unsafe { libc::getauxval(libc::AT_BASE) } != 0;
+    if has_loader {
+        return from_library();
+    }
+    // musl loads nothing, and what it finds in /etc saves a process.
+    cfg!(target_env = "musl").then(from_library).flatten().or_else(from_getent)
+}
+
+fn getent(database: &str, key: &str) -> Option<Vec<u8>> {
+    let path = ["/usr/bin:/bin".as_ref(), &*env::var_os("PATH").unwrap_or_default()].join(OsStr::new(":"));
+    let mut getent = Command::new(require_program("getent".as_ref(), Some(&path), "/".as_ref()).ok()?);
+    Some(output_within(getent.args(["--", database, key]), GETENT_PATIENCE).ok()?.stdout)
+}
+
 impl Account {
-    /// `btrun-submit` may have its C library linked in, and that cannot safely load the system's
-    /// modules for LDAP or SSSD. So no code that it runs may look up a name in any other way.
     fn of(uid: u32) -> Option<Self> {
         static ANSWERS: Mutex<BTreeMap<u32, Option<Account>>> = Mutex::new(BTreeMap::new());
-        // SAFETY: the call takes a plain number and has no precondition.
-        let has_loader = unsafe { libc::getauxval(libc::AT_BASE) } != 0;
-        if has_loader {
-            return Self::from_library(uid);
-        }
-        let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
-        answers.entry(uid).or_insert_with(|| Self::from_getent(uid)).clone()
+        let remembered = || {
+            let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+            answers.entry(uid).or_insert_with(|| Self::from_getent(uid)).clone()
+        };
+        look_up(|| Self::from_library(uid), remembered)
     }
 
     fn from_library(uid: u32) -> Option<Self> {
@@ -43,15 +63,36 @@ impl Account {
     }
 
     fn from_getent(uid: u32) -> Option<Self> {
-        let path = ["/usr/bin:/bin".as_ref(), &*env::var_os("PATH").unwrap_or_default()].join(OsStr::new(":"));
-        let mut getent = Command::new(require_program("getent".as_ref(), Some(&path), "/".as_ref()).ok()?);
-        Self::parse(&output_within(getent.args(["passwd", &uid.to_string()]), GETENT_PATIENCE).ok()?.stdout)
+        Self::parse(&getent("passwd", &uid.to_string())?)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
         let fields: Vec<&[u8]> = line.split(|byte| *byte == b':').collect();
         let [name, _, _, _, .., home, _] = fields[..] else { return None };
         Some(Self { name: String::from_utf8_lossy(name).into(), home: OsStr::from_bytes(home).into() })
+    }
+}
+
+impl Group {
+    pub fn named(name: &str) -> Option<Self> {
+        look_up(|| unistd::Group::from_name(name).ok()?.map(Self::from), || Self::from_getent(name))
+    }
+
+    pub fn of(gid: u32) -> Option<Self> {
+        look_up(|| unistd::Group::from_gid(gid.into()).ok()?.map(Self::from), || Self::from_getent(&gid.to_string()))
+    }
+
+    fn from_getent(key: &str) -> Option<Self> {
+        let answer = getent("group", key)?;
+        let line = String::from_utf8_lossy(&answer);
+        let [name, _, gid, ..] = line.split(':').collect::<Vec<_>>()[..] else { return None };
+        Some(Self { name: name.into(), gid: gid.parse().ok()? })
+    }
+}
+
+impl From<unistd::Group> for Group {
+    fn from(group: unistd::Group) -> Self {
+        Self { name: group.name, gid: group.gid.as_raw() }
     }
 }
 
@@ -89,6 +130,12 @@ mod tests {
         assert!(Account::from_getent(0).is_some());
         for uid in [0, getuid().as_raw(), 3_141_592] {
             assert_eq!(Account::from_getent(uid), Account::from_library(uid));
+        }
+        let first = unistd::Group::from_gid(0.into()).unwrap().map(Group::from);
+        assert_eq!(Group::from_getent("0"), first);
+        assert_eq!(Group::from_getent(&first.as_ref().unwrap().name), first);
+        for unknown in ["3141592", "", "--help"] {
+            assert_eq!(Group::from_getent(unknown), None);
         }
     }
 

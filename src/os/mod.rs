@@ -10,7 +10,7 @@ mod mount;
 pub mod process;
 pub mod typed_file;
 
-pub use account::{bane_dir, current_umask, home_dir, name_of_user, user_name};
+pub use account::{Group, bane_dir, current_umask, home_dir, name_of_user, user_name};
 pub use bell::{Bell, Ringer};
 pub use command::{cannot_start, find_program, output_within, require_program, respawn_self, run_within};
 pub use identity::{Actor, Host, Instance, Liveness, Process};

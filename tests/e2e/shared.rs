@@ -182,3 +182,24 @@ fn the_owner_alone_can_use_a_shared_spool() {
     assert_eq!(["job.json", "job.btq", "launch"].map(mode), [0o640, 0o600, 0o600]);
     lab.ok("btrun-q --spool s fsck");
 }
+
+/// The module stands where those for LDAP or SSSD would.
+#[test]
+#[ignore = "needs root and libnss-extrausers"]
+fn users_and_groups_from_a_name_service_are_known() {
+    let group = Group::new(1);
+    let lab = &group.0;
+    lab.write("nsswitch.conf", "passwd: files extrausers\ngroup: files extrausers\n");
+    lab.write("names/passwd", format!("ada:x:{ADA}:{ADA}::/nowhere:/bin/sh\n"));
+    lab.write("names/group", format!("chemists:x:{GROUP}:ada\n"));
+    let mounts = "mount --bind nsswitch.conf /etc/nsswitch.conf && mount --bind names /var/lib/extrausers";
+    let as_ada = |line: &str| {
+        lab.run(&format!("unshare --mount sh -c '{mounts} && exec env \"$@\"' sh {}", group.as_user(ADA, line)))
+            .exits(0)
+    };
+    as_ada("btrun init --shared spool --group chemists").says("a shared spool for group chemists");
+    let id = as_ada("btrun-submit -- true").out;
+    let job: serde_json::Value =
+        serde_json::from_str(&as_ada(&format!("btrun-q show --json {}", id.trim())).out).unwrap();
+    assert_eq!(job["user"], "ada");
+}

@@ -4,12 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{Gid, Group, getegid, geteuid, getgroups};
+use nix::unistd::{Gid, getegid, geteuid, getgroups};
 
 use crate::cli::output::report;
 use crate::cli::worker::RunnerArgs;
 use crate::job::script::quote;
-use crate::os::Actor;
+use crate::os::{Actor, Group};
 use crate::spool::Spool;
 use crate::target::Config;
 
@@ -19,7 +19,7 @@ pub fn run(dir: &Path, group: Option<&str>, profile_dir: Option<&Path>) -> Resul
     let spool = Spool::create_shared(dir, gid, Actor::current()?)?;
     let dir = spool.address();
     let actual = dir.metadata()?.gid();
-    let name = Group::from_gid(actual.into()).ok().flatten().map_or_else(|| actual.to_string(), |group| group.name);
+    let name = Group::of(actual).map_or_else(|| actual.to_string(), |group| group.name);
     ensure!(gid.is_none_or(|gid| gid == actual), "{} is a spool of group {name} already", dir.display());
     report(format_args!("{} is a shared spool for group {name}", dir.display()));
     if spool.is_run_by_me()? {
@@ -37,10 +37,8 @@ pub fn run(dir: &Path, group: Option<&str>, profile_dir: Option<&Path>) -> Resul
 }
 
 fn own_group(name: &str) -> Result<u32> {
-    let known = Group::from_name(name).ok().flatten().map(|group| group.gid);
-    let gid: Gid = known
-        .or_else(|| Some(name.parse::<u32>().ok()?.into()))
-        .with_context(|| format!("there is no group {name}"))?;
+    let known = Group::named(name).map(|group| group.gid);
+    let gid = Gid::from(known.or_else(|| name.parse().ok()).with_context(|| format!("there is no group {name}"))?);
     let is_member = geteuid().is_root() || gid == getegid() || getgroups()?.contains(&gid);
     ensure!(is_member, "you are not in group {name}; if you were just added, log in again");
     Ok(gid.as_raw())
