@@ -66,6 +66,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"some of {', '.join(MEASURES)}")
     parser.add_argument("--bin", type=Path, default=release, help="the folder with btrun's programs")
     parser.add_argument("--dir", help="a folder on the disk to measure")
+    parser.add_argument("--keep", action="store_true", help="leave the run's files, since deleting them slows the next run")
     parser.add_argument("--skip", action="append", default=[], choices=[peer.name for peer in PEERS[1:]])
     parser.add_argument("--samples", type=int, default=101, help="single submits")
     parser.add_argument("--rounds", type=int, default=5, help="runs of the longer measures")
@@ -97,7 +98,10 @@ def main() -> None:
             MEASURES[name](bench)
     finally:
         print_table(bench)
-        shutil.rmtree(scratch)
+        if args.keep:
+            print(f"the files are in {scratch}", file=sys.stderr)
+        else:
+            shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":
