@@ -183,14 +183,24 @@ impl Scope {
     }
 }
 
+fn useful_threads(is_remote: bool) -> usize {
+    if is_remote {
+        // Threads that wait for a file server need no cores.
+        MAX_THREADS
+    } else if cfg!(target_env = "musl") {
+        // Its allocator has one lock, over which two busy threads take twice as long as one.
+        1
+    } else {
+        thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+    }
+}
+
 fn in_parallel<I: Sync, T: Send>(items: &[I], is_remote: bool, read: &(impl Fn(&I) -> Option<T> + Sync)) -> Vec<T> {
     let read_all = |items: &[I]| items.iter().filter_map(read).collect::<Vec<T>>();
     if items.len() <= MIN_SHARE {
         return read_all(items);
     }
-    // Threads that wait for a file server need no cores.
-    let threads =
-        if is_remote { MAX_THREADS } else { thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) };
+    let threads = useful_threads(is_remote);
     thread::scope(|scope| {
         let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || read_all(share)));
         let mut shares = items.chunks(items.len().div_ceil(threads));
