@@ -31,6 +31,8 @@ fn runs_mopac(lab: &Lab) {
 #[ignore = "needs root and MOPAC, and takes minutes"]
 fn from_a_git_url() {
     let lab = Lab::new();
+    // Cargo would take an older build of the checkout for this commit's.
+    install(&lab, "cargo clean --locked --release --package btrun");
     install(&lab, r#"cargo install --locked --root "$PREFIX" --git "file://$PWD" btrun"#);
     runs_mopac(&lab);
 }
