@@ -1,6 +1,7 @@
 //! Profiles and queue catalogs: where a job goes, and what it requests there. Choosing is pure.
 
 pub mod catalog;
+mod filter;
 mod folders;
 pub mod grid;
 mod kind;
@@ -12,7 +13,8 @@ mod select;
 pub mod variables;
 mod yaml;
 
+pub use filter::Filter;
 pub use kind::Backend;
 pub use load::Config;
 pub use request::{JobNeeds, QueueMatch};
-pub use select::{Choice, Filter, Targets};
+pub use select::{Choice, Targets};
