@@ -6,9 +6,11 @@ mod backlog;
 mod batch_usage;
 pub mod capacity;
 mod clock;
+mod config;
 mod configure;
 pub mod detach;
 pub mod driver;
+mod event;
 mod fair_share;
 pub mod fit;
 mod global_usage;
@@ -44,10 +46,11 @@ pub use allocation::{usable_time, why_too_long};
 use anyhow::Result;
 use backlog::Backlog;
 use clock::ClockWatch;
+pub use config::{DEFAULT_LEASE, DEFAULT_POLL, WorkerConfig};
 pub use configure::{WorkerOverrides, require_local_execution};
+pub use event::Event;
 use fair_share::FairShare;
 use global_usage::ConstraintsCache;
-use gpus::MigSlices;
 pub use ledger::Ledger;
 use matching::Matcher;
 use nix::sys::signal::Signal;
@@ -55,18 +58,15 @@ use owner_rules::{Obedience, Unstated};
 use polls::Polls;
 use queue_watcher::QueueWatcher;
 use recovery::Recovery;
-use serde::{Deserialize, Serialize};
 use supervisors::{Supervisors, Woken};
 use survey::StartTimes;
 use topology::Topology;
 
-use crate::job::{Attributes, Capacity, Deadline, JobId};
+use crate::job::{Capacity, JobId};
 use crate::os::{Waker, Wakeup, stop_signals};
-use crate::spool::{Conditions, Entry, JobHeader, Recovered, Settled, Spool, WorkerInfo};
+use crate::spool::{Conditions, Entry, JobHeader, Settled, Spool, WorkerInfo};
 use crate::supervisor::hook;
 
-pub const DEFAULT_POLL: Duration = Duration::from_secs(5);
-pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
 const CHECK_IN_INTERVAL: Duration = Duration::from_secs(30);
 /// Finding the batches that are over takes a listing of the whole queue, so it is done seldom.
 const CLEAR_LIMITS_INTERVAL: Duration = Duration::from_secs(600);
@@ -83,81 +83,6 @@ enum Activity {
 impl Activity {
     fn busy_if(condition: bool) -> Self {
         if condition { Self::Busy } else { Self::Idle }
-    }
-}
-
-/// A worker's size and options.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WorkerConfig {
-    /// The host as it is, which the spool remembers.
-    pub host: Capacity,
-    /// This worker claims only while the whole host's use stays within these.
-    pub limits: Capacity,
-    pub poll: Duration,
-    pub lease: Duration,
-    /// Exit once nothing has run on this host, and nothing could start, for this long.
-    pub idle_exit: Option<Duration>,
-    pub pin: bool,
-    pub enforce_memory: bool,
-    /// The host's stated attributes, which beat what is detected.
-    pub attributes: Attributes,
-    #[serde(default)]
-    pub mig_slices: MigSlices,
-    #[serde(default)]
-    pub deadline: Option<Deadline>,
-    /// It runs in an allocation whose scheduler has not told its time.
-    #[serde(default)]
-    pub is_end_unknown: bool,
-    /// Its allocation ends with it, so it requeues its jobs when it is stopped.
-    #[serde(default)]
-    pub takes_jobs_along: bool,
-    /// On a shared spool, these limits are those of its owner.
-    #[serde(default)]
-    pub unstated: Unstated,
-}
-
-impl WorkerConfig {
-    /// A worker that runs only the jobs which reserve nothing, such as a workflow's controller.
-    pub fn without_cores(self) -> Self {
-        let limits = Capacity {
-            cores: 0,
-            memory_mb: 0,
-            gpu_ids: Default::default(),
-            named: Default::default(),
-        };
-        Self {
-            limits,
-            unstated: Unstated::default(),
-            ..self
-        }
-    }
-}
-
-/// What a worker has to say.
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// Submitters can count on this worker from now on.
-    Ready,
-    Started(JobId),
-    Recovered {
-        id: JobId,
-        cause: String,
-        result: Recovered,
-    },
-    /// Something failed and will be tried again.
-    Trouble(String),
-}
-
-impl std::fmt::Display for Event {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Ready => f.write_str("ready"),
-            Self::Started(id) => write!(f, "started {id}"),
-            Self::Recovered { id, cause, result } => {
-                write!(f, "recovered {id}, as {cause}: {result}")
-            }
-            Self::Trouble(trouble) => f.write_str(trouble),
-        }
     }
 }
 
