@@ -9,7 +9,7 @@ use super::Queue;
 use super::naming::{names_in, resolve};
 use super::select::require_own;
 use crate::backend::{Parent, SchedulerClient, SchedulerRequest};
-use crate::job::{Dependency, Element, JobId, Parents, Route, excerpt};
+use crate::job::{Dependency, Element, Parents, Route, excerpt};
 use crate::spool::{Area, Entry, Job, Spool};
 
 /// The jobs that a submit's jobs wait for.
@@ -27,7 +27,7 @@ pub(super) struct Dependencies {
 }
 
 /// The elements of an array, by their indices.
-type Elements = HashMap<u32, JobId>;
+type Elements = HashMap<u32, Dependency>;
 
 /// The user's own jobs that have these names.
 fn find(queue: &Queue, names: &[String]) -> Result<(Spool, Vec<Entry>)> {
@@ -40,6 +40,13 @@ fn find(queue: &Queue, names: &[String]) -> Result<(Spool, Vec<Entry>)> {
     let found = resolve(&members, names)?.into_iter().map(require_own);
     let entries = found.collect::<Result<_>>()?;
     Ok((spool, entries))
+}
+
+fn dependency_on(spool: &Spool, parent: &Entry, needs_success: bool) -> Result<Dependency> {
+    Ok(Dependency {
+        has_transfer: spool.may_have_transfer(parent)?,
+        ..Dependency::on(parent.id(), needs_success)
+    })
 }
 
 impl Dependencies {
@@ -72,10 +79,7 @@ impl Dependencies {
         let mut added = Vec::new();
         for parent in &parents {
             self.add(&spool, parent, needs_success)?;
-            added.push(Dependency {
-                has_transfer: spool.may_have_transfer(parent)?,
-                ..Dependency::on(parent.id(), needs_success)
-            });
+            added.push(dependency_on(&spool, parent, needs_success)?);
         }
         self.extend(added.into_iter());
         Ok(())
@@ -83,13 +87,17 @@ impl Dependencies {
 
     /// Adds a job that has to fail, or an array of which one element has to.
     pub fn add_failing(&mut self, queue: &Queue, name: &str) -> Result<()> {
-        let (_, parents) = find(queue, &[name.into()])?;
+        let (spool, parents) = find(queue, &[name.into()])?;
         let failure_group = Some(self.all.len() as u32);
         self.need_spool = true;
-        self.extend(parents.iter().map(|parent| Dependency {
-            failure_group,
-            ..Dependency::on(parent.id(), false)
-        }));
+        let mut added = Vec::new();
+        for parent in &parents {
+            added.push(Dependency {
+                failure_group,
+                ..dependency_on(&spool, parent, false)?
+            });
+        }
+        self.extend(added.into_iter());
         Ok(())
     }
 
@@ -98,15 +106,18 @@ impl Dependencies {
     pub fn add_corresponding(&mut self, queue: &Queue, name: &str) -> Result<()> {
         let (spool, parents) = find(queue, &[name.into()])?;
         let mut elements = Elements::new();
+        let mut added = Vec::new();
         for parent in &parents {
+            let dependency = dependency_on(&spool, parent, true)?;
+            added.push(dependency);
             let job = spool.job(parent)?;
             if let Some(element) = job.and_then(|job| job.spec()?.element) {
-                elements.insert(element.index, parent.id());
+                elements.insert(element.index, dependency);
             }
         }
         self.need_spool = true;
         let start = self.all.len();
-        self.extend(parents.iter().map(|it| Dependency::on(it.id(), true)));
+        self.extend(added.into_iter());
         self.corresponding.push((start..self.all.len(), elements));
         Ok(())
     }
@@ -120,9 +131,9 @@ impl Dependencies {
         let mut own = Vec::new();
         let mut next = 0;
         for (places, elements) in &self.corresponding {
-            if let Some(id) = element.and_then(|element| elements.get(&element.index)) {
+            if let Some(dependency) = element.and_then(|element| elements.get(&element.index)) {
                 own.extend_from_slice(&self.all[next..places.start]);
-                own.push(Dependency::on(*id, true));
+                own.push(*dependency);
                 next = places.end;
             }
         }

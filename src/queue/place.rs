@@ -471,10 +471,20 @@ impl<'a> Submission<'a> {
         }
     }
 
-    /// Ties a local job to this host, if no other sees its folder.
+    /// Ties a local job to this host, if it needs its folder and no other host sees that.
     pub(super) fn restrict_to_this_host(&self, spec: &mut Spec) {
-        if spec.host.is_none() && spec.universe_config().transfer.is_none() {
+        if spec.host.is_some() {
+            return;
+        }
+        if spec.universe_config().transfer.is_none() {
             spec.host = self.only_host_of(spec);
+        } else if !self.dependencies.all.is_empty()
+            && crate::spool::has_inputs(spec)
+            && crate::os::network_file_system(&spec.workdir).is_none()
+        {
+            // Its parents may write its inputs, so no copy from the submit will do.
+            let host = self.spool.as_ref().map(|spool| &spool.me().host);
+            spec.host = host.map(|host| host.whole_node().to_string());
         }
     }
 

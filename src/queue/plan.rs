@@ -229,9 +229,8 @@ impl<'a> Submission<'a> {
     /// Runs every check that needs no change to the spool or to a remote host.
     pub fn plan<'r>(&mut self, requests: &'r dyn Requests) -> Result<Plan<'r>> {
         self.rules = self.owner_rules()?;
-        // A parent may make what is missing now.
-        let may_come_later = !self.options.check_fit || !self.dependencies.all.is_empty();
-        let mut inputs = InputChecker::default();
+        let may_come_later = !self.options.check_fit;
+        let mut inputs = InputChecker::new(!self.dependencies.all.is_empty());
         let mut writers = std::mem::take(&mut self.writers);
         let mut outputs = OutputChecker::new(self.output_rules(), requests, &mut writers);
         let mut has_inputs = Ok(());

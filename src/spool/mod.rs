@@ -100,8 +100,8 @@ pub use submit::{Admission, Batch};
 pub use track::Tracker;
 pub use transfer::archive;
 pub use transfer::inputs::{
-    Origin, arrival_name, base_name, copied_files, is_device, open_inputs, present_inputs,
-    program_travels, transfer_of,
+    Origin, arrival_name, base_name, copied_files, has_inputs, is_device, open_inputs,
+    present_inputs, program_travels, takes_inputs_at_start, transfer_of,
 };
 pub use transfer::results::{Destination, Fetched, UNDELIVERED_FILE, home_of};
 pub use transfer::store::ArchiveStore;

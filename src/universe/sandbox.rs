@@ -20,7 +20,7 @@ use crate::os::log;
 use crate::spool::archive::{Item, STREAMS, UnpackTarget, Unpacker, WORK};
 use crate::spool::{
     ArchiveStore, Origin, arrival_name, base_name, home_of, is_device, open_inputs, present_inputs,
-    program_travels, transfer_of,
+    program_travels, takes_inputs_at_start, transfer_of,
 };
 
 /// The most files that the log names, of those that do not come back.
@@ -117,8 +117,13 @@ impl<'a> Sandbox<'a> {
         fs::create_dir(&work)?;
         let place = |name: &Path| Some(UnpackTarget::Replace(scratch.path(name)));
         let unpacker = Unpacker::for_scratch(&place);
-        // The jobs that it has waited for may have rewritten what was copied at submit.
-        let filled = if is_home && !starter.spec().after.is_empty() {
+        let filled = if takes_inputs_at_start(starter.spec()) {
+            ensure!(
+                is_home,
+                "it needs its inputs as the jobs before it have left them, and {} does not have \
+                 its folder: run it on a host that does, or make the jobs a DAG",
+                starter.attempt.host
+            );
             present_inputs(starter.spec(), &starter.job.script, transfer)
                 .and_then(|items| unpacker.copy(&items))
         } else {

@@ -23,7 +23,9 @@ use crate::backend::RoomExplainer;
 use crate::job::units::counted;
 use crate::job::{Capacity, Constraints, JobId, Resources, Spec, StoredSpec, Usage};
 use crate::os::Host;
-use crate::spool::{Area, Claim, JobHeader, Order, Result, Spool, Waiting, WorkerInfo};
+use crate::spool::{
+    Area, Claim, JobHeader, Order, Result, Spool, Waiting, WorkerInfo, takes_inputs_at_start,
+};
 
 /// A sentence names this many jobs.
 const MAX_NAMED: usize = 3;
@@ -407,11 +409,14 @@ fn without_worker(spool: &Spool, spec: &Spec, live_workers: usize) -> Result<Str
         .member_name()
         .map(|name| format!(" of {name}"))
         .unwrap_or_default();
-    let place = spec
+    let mut place = spec
         .host
         .as_ref()
         .map(|host| format!(" on {}", host.split('@').next().unwrap_or(host)))
         .unwrap_or_default();
+    if spec.host.is_some() && takes_inputs_at_start(spec) {
+        place += " (it needs its inputs as the jobs before it have left them in its folder)";
+    }
     if live_workers == 0 {
         return Ok(format!(
             "waits because no worker{whose} is running{place}: 'btrun-worker --detach' starts one"

@@ -463,6 +463,46 @@ fn a_later_job_reads_the_results_of_the_job_that_it_waited_for() {
 }
 
 #[test]
+fn a_job_that_waits_for_its_inputs_runs_only_where_its_folder_is() {
+    let lab = Lab::new();
+    lab.write("r", "old\n");
+    let parent = on_far(&lab, "--transfer-output r,s", "echo new >r; echo made >s");
+    let flags = format!("--after {parent} --transfer-input r,s");
+    let child = lab.submit(&flags, "cat r s >seen");
+    let forced = on_far(&lab, &flags, "cat r >stale");
+    let _far = worker(&lab, "BTRUN_HOST=far");
+    lab.await_state(&forced, "failed");
+    assert!(message(&lab, &forced).contains("far does not have its folder"));
+    let why = lab.ok(&format!("btrun-q why {child}")).out;
+    assert!(
+        why.contains("as the jobs before it have left them"),
+        "{why}"
+    );
+    let _near = worker(&lab, "");
+    lab.await_state(&child, "done");
+    assert_eq!(lab.read("seen"), "new\nmade\n");
+}
+
+#[test]
+fn results_reach_a_job_past_a_parent_that_could_not_deliver_them() {
+    let lab = Lab::new();
+    lab.write("r", "old\n");
+    let first = on_far(&lab, "--transfer-output r", "echo new >r");
+    let second = on_far(
+        &lab,
+        &format!("--transfer-output s --after {first}"),
+        ": >s",
+    );
+    let last = lab.submit(
+        &format!("--transfer-input r --after {second}"),
+        "cat r >seen",
+    );
+    let _workers = [worker(&lab, "BTRUN_HOST=far"), worker(&lab, "")];
+    lab.await_state(&last, "done");
+    assert_eq!(lab.read("seen"), "new\n");
+}
+
+#[test]
 fn the_sandbox_of_a_job_that_had_to_be_killed_stays() {
     let lab = Lab::new();
     let _worker = worker(&lab, "");

@@ -14,16 +14,25 @@ use crate::spool::copied_files;
 const COMES_LATER: &str = "if it will be there when the job starts, add --no-fit-check";
 
 /// Checks the inputs of one submit's jobs.
-#[derive(Default)]
 pub struct InputChecker {
     /// The programs that were found, each with its job's `PATH` and folder.
     found: HashSet<(OsString, Option<OsString>, PathBuf)>,
+    /// The jobs wait for others, which may make what is missing now.
+    has_parents: bool,
 }
 
 impl InputChecker {
+    pub fn new(has_parents: bool) -> Self {
+        let found = HashSet::new();
+        Self { found, has_parents }
+    }
+
     /// Requires the files that are copied at submit, and unless `may_come_later` also those that
     /// the job needs when it starts.
     pub fn check(&mut self, request: &JobRequest, may_come_later: bool) -> Result<()> {
+        if self.has_parents {
+            return Ok(());
+        }
         for file in copied_files(&request.job) {
             ensure!(
                 file.exists(),

@@ -34,6 +34,18 @@ pub fn program_travels(spec: &Spec, transfer: &Transfer) -> bool {
         && (transfer.executable || matches!(spec.universe_config().universe, Universe::Java(_)))
 }
 
+/// Whether any file of the submitter's would travel to the job's sandbox.
+pub fn has_inputs(spec: &Spec) -> bool {
+    transfer_of(spec)
+        .is_some_and(|it| program_travels(spec, it) || !listed(spec, &[], it).is_empty())
+}
+
+/// Whether the job takes its inputs from its folder when it starts, since the jobs that it waits
+/// for may write them. It can run only on a host that has that folder.
+pub fn takes_inputs_at_start(spec: &Spec) -> bool {
+    !spec.after.is_empty() && has_inputs(spec)
+}
+
 /// Whether the path names a device, such as `/dev/null`, which is the running host's own.
 pub fn is_device(path: &Path) -> bool {
     path.starts_with("/dev") && !path.starts_with("/dev/shm")
@@ -114,7 +126,7 @@ fn listed(spec: &Spec, script: &[u8], transfer: &Transfer) -> Vec<Item> {
     items
 }
 
-/// What a submit of this job copies into the spool.
+/// What a submit of this job copies into the spool, unless the job waits for others.
 pub fn copied_files(job: &NewJob) -> Vec<PathBuf> {
     transfer_of(&job.spec)
         .into_iter()
@@ -177,10 +189,9 @@ impl InputPacker {
         };
         let listed = listed(&job.spec, &job.script, transfer);
         let archive = job_dir.join(INPUTS_FILE);
-        if self
-            .packed
-            .get(&listed)
-            .is_none_or(|same| fs::hard_link(same, &archive).is_err())
+        let same = self.packed.get(&listed);
+        if !takes_inputs_at_start(&job.spec)
+            && same.is_none_or(|same| fs::hard_link(same, &archive).is_err())
         {
             // A link that reported failure may exist all the same.
             spool.remove_file(&archive)?;

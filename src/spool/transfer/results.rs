@@ -1,5 +1,6 @@
 //! Results that wait in a job's directory, because their worker could not reach the job's folder.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -8,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::archive::{ChooseTarget, STREAMS, UnpackTarget, Unpacker, WORK};
-use super::inputs::{ORIGIN_FILE, Origin, base_name, transfer_of};
-use crate::job::{Spec, StoredSpec, Stream};
+use super::inputs::{ORIGIN_FILE, Origin, base_name, takes_inputs_at_start, transfer_of};
+use crate::job::{JobId, Spec, StoredSpec, Stream};
 use crate::os;
 use crate::spool::{ArchiveStore, Entry, Finished, Spool};
 
@@ -126,6 +127,10 @@ impl Spool {
     /// Delivers what the jobs that `spec` has waited for left in the spool, if this host has their
     /// folders. Otherwise the job would read the files from before they ran.
     pub fn fetch_parents(&self, spec: &Spec) -> Result<()> {
+        self.fetch_ancestors(spec, &mut HashSet::new())
+    }
+
+    fn fetch_ancestors(&self, spec: &Spec, seen: &mut HashSet<JobId>) -> Result<()> {
         let parents = spec.after.iter().filter(|parent| parent.has_transfer);
         let ids = Vec::from_iter(parents.map(|parent| parent.id));
         if ids.is_empty() {
@@ -133,6 +138,18 @@ impl Spool {
         }
         let found = self.locate(&ids)?;
         for entry in ids.iter().filter_map(|id| found.get(id)) {
+            if !seen.insert(entry.id()) {
+                continue;
+            }
+            // A parent that ran here, or in its folder, has done this for its own parents.
+            if let Some(job) = self.job(entry)?
+                && let Some(parent) = job.spec()
+                && !job.attempt().is_some_and(|attempt| {
+                    attempt.host == self.me.host.name() || takes_inputs_at_start(parent)
+                })
+            {
+                self.fetch_ancestors(parent, seen)?;
+            }
             self.fetch(entry, Destination::HomeIfHere)
                 .with_context(|| format!("cannot deliver the results of job {}", entry.id()))?;
         }
