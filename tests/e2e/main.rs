@@ -19,6 +19,7 @@ mod continuing;
 mod control;
 mod dag;
 mod dag_parts;
+mod dag_reruns;
 mod doctor;
 mod drain;
 mod duplicates;

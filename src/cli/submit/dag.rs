@@ -12,7 +12,7 @@ use crate::frontend::FileKind;
 use crate::frontend::command::{CommandJobs, Source};
 use crate::job::{excerpt, printable};
 use crate::queue::{Autostart, Queue, Submission, SubmitOptions, usage};
-use crate::workflow::dag::{self, ChangedNodes, ControllerArgs, Dag};
+use crate::workflow::dag::{self, ControllerArgs, Dag};
 
 const KEEP_DONE: &str = "--keep-done";
 
@@ -34,11 +34,10 @@ pub fn run(
         )));
     }
     let force = words.iter().any(is_force);
-    let changed = match words.iter().any(|word| word == KEEP_DONE) {
-        true if force => return Err(usage(format!("{KEEP_DONE} cannot go with --force"))),
-        true => ChangedNodes::KeepDone,
-        false => ChangedNodes::Refuse,
-    };
+    let keeps_done = words.iter().any(|word| word == KEEP_DONE);
+    if keeps_done && force {
+        return Err(usage(format!("{KEEP_DONE} cannot go with --force")));
+    }
     let job_options = args.job.clone().for_dag(force)?;
     let dag = Dag::read(file, Path::new("."))
         .map_err(|error| with_script_hint(error, FileKind::Dag, text))?;
@@ -51,11 +50,12 @@ pub fn run(
         ..SubmitOptions::default()
     };
     let controller_args = ControllerArgs {
+        keeps_done,
         priority: job_options.scheduling.priority.unwrap_or(0),
         checks_mentions: !args.no_fit_check,
         ..ControllerArgs::new(file, queue, force)?
     };
-    let files = dag::check(&dag, file, &controller_args, changed, queue, &node_options)?;
+    let files = dag::check(&dag, file, &controller_args, queue, &node_options)?;
 
     let mut options = args.submit_options(&job_options);
     options.batch.is_workflow = true;

@@ -9,20 +9,13 @@ use nix::unistd::{AccessFlags, access};
 
 use super::submit::ControllerArgs;
 use super::{
-    Dag, History, MAX_DEPTH, MAX_WARNINGS, Node, Progress, Step, jobs, journal, recipe, scripts,
-    subdag,
+    Dag, History, MAX_DEPTH, MAX_WARNINGS, Node, Progress, Step, jobs, journal, outdated, recipe,
+    scripts, subdag,
 };
 use crate::job::JobEnvironment;
 use crate::queue::{
     Missing, Queue, Submission, SubmitOptions, files_read, own_environment, stream_files,
 };
-
-/// What a submit does about a finished node whose `VARS` or submit file have changed since.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ChangedNodes {
-    Refuse,
-    KeepDone,
-}
 
 /// Checks the journal, and each node that has yet to run. `path` is the file as the user named it.
 /// The nodes' jobs are checked as a submit with `options` would check them.
@@ -32,7 +25,6 @@ pub fn check(
     dag: &Dag,
     path: &Path,
     args: &ControllerArgs,
-    changed: ChangedNodes,
     queue: &Queue,
     options: &SubmitOptions,
 ) -> Result<Vec<PathBuf>> {
@@ -49,7 +41,7 @@ pub fn check(
         checked_dags: HashSet::new(),
     };
     checker.forget_if_starting_over(args, &mut history)?;
-    if changed == ChangedNodes::Refuse
+    if !args.keeps_done
         && let Some(name) = recipe::first_changed(dag, args, &history, 0)?
     {
         bail!(
@@ -58,7 +50,15 @@ pub fn check(
             path.display()
         );
     }
+    let outdated = outdated::find(dag, args, &history, checker.submission.spool())?;
+    for node in outdated.iter().filter(|node| node.dag_file == *args.file) {
+        history.nodes.remove(&node.name);
+    }
     checker.check_dag(dag, args, &history, false)?;
+    let causes = outdated.iter().filter_map(|node| node.cause.as_ref());
+    for cause in causes.take(MAX_WARNINGS) {
+        queue.inform(cause);
+    }
 
     let has_run = |node: &&Node| {
         history

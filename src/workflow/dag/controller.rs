@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
 
-use super::scripts::Scripts;
+use super::reads::{Contents, Files, Reading, journal_name};
+use super::scripts::{self, Scripts};
 use super::submit::ControllerArgs;
 use super::turns::{OutputTurns, Turn};
 use super::{Action, Dag, Journal, NodeState, Progress, Step, StepResult, jobs, recipe, subdag};
@@ -61,6 +62,7 @@ struct Controller<'a> {
     /// For each node with such jobs: how many they are, and the first failure so far.
     awaited: HashMap<usize, (usize, StepResult)>,
     turns: OutputTurns,
+    contents: Contents,
     /// A node has moved on, so others may be due.
     has_changed: bool,
 }
@@ -100,6 +102,7 @@ pub fn run(
         owners: HashMap::new(),
         awaited: HashMap::new(),
         turns: OutputTurns::default(),
+        contents: Contents::default(),
         has_changed: true,
     };
     controller.run(wakeup)
@@ -165,6 +168,7 @@ impl Controller<'_> {
         if result.code != 0 {
             log(format_args!("node {}: {}", node.name, result.why));
         }
+        self.journal.note_end(&node.name, action == Action::Pre)?;
         self.set(index, self.state(index).after(node, action, result))?;
         match self.state(index) {
             NodeState {
@@ -185,6 +189,26 @@ impl Controller<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Notes what is in the files that a node is about to read, for a later run to compare.
+    fn note_files(&mut self, index: usize, files: Files) -> Result<()> {
+        let at = self.journal.now()?;
+        let mut read = Vec::new();
+        for (path, role) in files.read {
+            if let Some(content) = self.contents.of(&path, role, at) {
+                let (file, digest) = (journal_name(self.args, &path), content.digest);
+                read.push(Reading {
+                    file,
+                    role,
+                    digest,
+                    at,
+                });
+            }
+        }
+        let written = files.written.iter().map(|it| journal_name(self.args, it));
+        let name = &self.dag.nodes[index].name;
+        self.journal.note_files(name, read, written.collect())
     }
 
     /// Takes in the scripts and jobs that have ended.
@@ -254,10 +278,11 @@ impl Controller<'_> {
             );
         };
         let args = script.args(node, self.state(index));
-        match self
-            .scripts
-            .start(index, action, script, &args, &self.args.dir_of(node))
-        {
+        let dir = self.args.dir_of(node);
+        if let Ok(program) = scripts::find(script, &dir) {
+            self.note_files(index, Files::of_script(program, &args, &dir))?;
+        }
+        match self.scripts.start(index, action, script, &args, &dir) {
             Err(error) => self.end(
                 index,
                 action,
@@ -368,6 +393,7 @@ impl Controller<'_> {
         if let Some(digest) = digest {
             self.journal.note_recipe(&node.name, digest)?;
         }
+        self.note_files(index, Files::of_jobs(self.args, node, &requests))?;
         let capacities = submission.capacities_for(&first.job.spec)?;
         if let Some(why) = requests
             .iter()

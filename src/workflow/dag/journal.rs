@@ -1,14 +1,16 @@
 //! `FILE.dag.journal`: lines of JSON that only grow. For each node, the last intact line counts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Node, NodeState};
+use super::reads::{Reading, changed_at};
+use super::{Node, NodeState, Step};
 use crate::job::{Digest, JobId, TextPath};
 
 /// One go at the DAG. It lasts through crashes and evictions, until its job ends.
@@ -50,8 +52,32 @@ enum Line {
     Node(String, NodeState),
     /// The digest of what a node is about to run.
     Recipe(String, Digest),
+    /// The files that a node's jobs, or one of its scripts, are about to read and write.
+    Files {
+        node: String,
+        read: Vec<Reading>,
+        written: Vec<TextPath>,
+    },
+    /// A node's jobs, or one of its scripts, have ended.
+    Ended {
+        node: String,
+        is_pre: bool,
+        at: Timestamp,
+    },
     /// The run has finished all nodes.
     Completed,
+}
+
+/// Which files a node has used, and until when.
+#[derive(Debug, Default)]
+pub struct FileUsage {
+    /// What its last try has read, by name.
+    pub read: BTreeMap<PathBuf, Reading>,
+    /// The outputs that it states.
+    pub written: HashSet<TextPath>,
+    /// The last end of its jobs or of a script.
+    pub ended: Timestamp,
+    pub pre_ended: Timestamp,
 }
 
 /// What a journal comes to.
@@ -61,6 +87,7 @@ pub struct History {
     pub controllers: HashSet<JobId>,
     pub nodes: HashMap<String, NodeState>,
     pub recipes: HashMap<String, Digest>,
+    pub usage: HashMap<String, FileUsage>,
     /// The last run has finished all nodes.
     pub is_complete: bool,
     /// The job and the turn of the run that last started from the beginning.
@@ -92,7 +119,37 @@ impl History {
 
     fn take(&mut self, line: Line) {
         match line {
-            Line::Node(name, state) => drop(self.nodes.insert(name, state)),
+            Line::Node(name, state) => {
+                self.is_complete = false;
+                if matches!(state.step, Step::Waiting | Step::Failed(_))
+                    && let Some(usage) = self.usage.get_mut(&name)
+                {
+                    usage.read.clear();
+                }
+                self.nodes.insert(name, state);
+            }
+            Line::Files {
+                node,
+                read,
+                written,
+            } => {
+                let usage = self.usage.entry(node).or_default();
+                usage.written.extend(written);
+                for reading in read {
+                    // That a POST script names a file says less than that the job has read it.
+                    let known = usage.read.get(&*reading.file);
+                    if known.is_none_or(|known| known.role <= reading.role) {
+                        usage.read.insert(reading.file.to_path_buf(), reading);
+                    }
+                }
+            }
+            Line::Ended { node, is_pre, at } => {
+                let usage = self.usage.entry(node).or_default();
+                usage.ended = at;
+                if is_pre {
+                    usage.pre_ended = at;
+                }
+            }
             Line::Recipe(name, digest) => drop(self.recipes.insert(name, digest)),
             Line::Completed => self.is_complete = true,
             Line::Began { run, starts_over } => {
@@ -103,6 +160,7 @@ impl History {
                 if starts_over {
                     self.nodes.clear();
                     self.recipes.clear();
+                    self.usage.clear();
                 } else if !run.continues(self.last_run.as_ref()) {
                     for state in self.nodes.values_mut() {
                         *state = state.in_new_run();
@@ -210,6 +268,33 @@ impl Journal {
     /// Appends the digest of what a node is about to run.
     pub fn note_recipe(&mut self, node: &str, digest: Digest) -> Result<()> {
         self.append(Line::Recipe(node.into(), digest))
+    }
+
+    /// Appends the files that a node is about to use.
+    pub fn note_files(
+        &mut self,
+        node: &str,
+        read: Vec<Reading>,
+        written: Vec<TextPath>,
+    ) -> Result<()> {
+        let node = node.into();
+        self.append(Line::Files {
+            node,
+            read,
+            written,
+        })
+    }
+
+    /// Appends that a node's jobs, or one of its scripts, have just ended.
+    pub fn note_end(&mut self, node: &str, is_pre: bool) -> Result<()> {
+        let (node, at) = (node.into(), self.now()?);
+        self.append(Line::Ended { node, is_pre, at })
+    }
+
+    /// The time by the clock that stamps the DAG's files, which may be a file server's.
+    pub fn now(&mut self) -> Result<Timestamp> {
+        self.write(b" ")?;
+        Ok(changed_at(&self.file.metadata()?))
     }
 
     /// Puts on disk that all nodes are done.

@@ -1,6 +1,7 @@
 //! What a node was told to do, so that a finished node is not skipped after that has changed.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -35,8 +36,7 @@ pub fn digest(args: &ControllerArgs, node: &Node) -> Option<Digest> {
     let mut recipe = format!("{}\n", node.dir);
     let mut add = |key: &[u8], value: &[u8]| {
         let key = key.trim_ascii().to_ascii_lowercase();
-        let is_scheduling = |start: &&str| key.starts_with(start.as_bytes());
-        if !key.is_empty() && !key.starts_with(b"#") && !SCHEDULING_KEYS.iter().any(is_scheduling) {
+        if affects_result(&key) {
             let (key, value) = (key.escape_ascii(), value.trim_ascii().escape_ascii());
             let _ = writeln!(recipe, "{key}={value}");
         }
@@ -51,6 +51,28 @@ pub fn digest(args: &ControllerArgs, node: &Node) -> Option<Digest> {
     Some(Digest::of(recipe.as_bytes()))
 }
 
+/// Whether the line with this key, in lower case, can change what a job makes.
+fn affects_result(key: &[u8]) -> bool {
+    let is_scheduling = |start: &&str| key.starts_with(start.as_bytes());
+    !key.is_empty() && !key.starts_with(b"#") && !SCHEDULING_KEYS.iter().any(is_scheduling)
+}
+
+/// A digest of a file that a submit file includes, or takes its items from.
+pub fn digest_of_included(file: &Path) -> Option<Digest> {
+    let text = text_file::read(file, MAX_FILE_BYTES).ok()?;
+    let counts = |line: &&[u8]| {
+        let setting = line.split_once_str("=");
+        setting.is_none_or(|(key, _)| affects_result(&key.trim_ascii().to_ascii_lowercase()))
+    };
+    Some(Digest::of(&bstr::join("\n", text.lines().filter(counts))))
+}
+
+/// Whether the node's `VARS` or submit file differ from those that it last ran with.
+pub fn has_changed(args: &ControllerArgs, history: &History, node: &Node) -> bool {
+    let then = history.recipes.get(&node.name);
+    then.is_some_and(|then| digest(args, node).is_some_and(|now| now != *then))
+}
+
 /// The first node, also of a sub-DAG, that has finished and has been changed since.
 pub fn first_changed(
     dag: &Dag,
@@ -62,10 +84,7 @@ pub fn first_changed(
         let Some(state) = history.nodes.get(&node.name) else {
             continue;
         };
-        if state.step == Step::Done
-            && let Some(then) = history.recipes.get(&node.name)
-            && digest(args, node).is_some_and(|now| now != *then)
-        {
+        if state.step == Step::Done && has_changed(args, history, node) {
             return Ok(Some(node.name.clone()));
         }
         // What cannot be read is for the other checks, or the node itself, to report.

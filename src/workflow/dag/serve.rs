@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::controller::{self, DagEnd, SIGNAL_LAG, Surroundings, log};
 use super::submit::{ControllerArgs, node_jobs};
-use super::{Dag, Journal, Run};
+use super::{Dag, Journal, Run, outdated};
 use crate::job::{JobEnvironment, Outcome};
 use crate::os::Wakeup;
 use crate::queue::{Queue, enclosing_job};
@@ -113,16 +113,26 @@ fn run(surroundings: Surroundings, journal: &mut Journal) -> Result<DagEnd> {
     let repeats =
         endings.last() == Some(&Outcome::Done) && !run.continues(history.last_run.as_ref());
     let starts_over = args.force && (repeats || !history.controllers.contains(&run.job));
-    if starts_over && !leftovers.is_empty() {
+    let mut outdated = Vec::new();
+    if !starts_over && !run.continues(history.last_run.as_ref()) {
+        outdated = outdated::find(&dag, args, history, Some(spool))?;
+    }
+    let mut unwanted = if starts_over { leftovers } else { Vec::new() };
+    for node in &outdated {
+        node.cause.iter().for_each(log);
+        unwanted.extend(&node.jobs);
+    }
+    if !unwanted.is_empty() {
         log("cancelling what is left of the last run");
-        queue.request_cancel(spool, &leftovers, TIME_LIMIT_GRACE)?;
-        while !spool.locate(&leftovers)?.values().all(Entry::is_finished) {
+        queue.request_cancel(spool, &unwanted, TIME_LIMIT_GRACE)?;
+        while !spool.locate(&unwanted)?.values().all(Entry::is_finished) {
             if stop.load(SeqCst) {
                 return Ok(DagEnd::Stopped);
             }
             wakeup.wait(Some(SIGNAL_LAG), &[]);
         }
     }
+    outdated::reset(&outdated, &args.file, journal)?;
     journal.begin(run, starts_over)?;
 
     let JobEnvironment {

@@ -34,6 +34,7 @@ pub fn controller_args(
         submit_dir: dir.canonicalize()?.into(),
         spool: args.spool.clone(),
         force: inner.is_complete || !inner.belongs_to(owner.as_deref()),
+        keeps_done: args.keeps_done,
         priority: priority.clamp(-Spec::MAX_PRIORITY, Spec::MAX_PRIORITY),
         checks_mentions: args.checks_mentions,
         owner,

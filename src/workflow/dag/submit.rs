@@ -23,6 +23,9 @@ pub struct ControllerArgs {
     pub spool: TextPath,
     /// Start over, whatever the journal says.
     pub force: bool,
+    /// Skip the finished nodes, even if their files have changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_done: bool,
     /// What is added to the priority of every node's jobs.
     #[serde(default)]
     pub priority: i32,
@@ -47,6 +50,7 @@ impl ControllerArgs {
             submit_dir: submit_dir.into(),
             spool: std::path::absolute(queue.path()?)?.into(),
             force,
+            keeps_done: false,
             priority: 0,
             checks_mentions: true,
             owner: None,
