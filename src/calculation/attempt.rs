@@ -22,6 +22,7 @@ use super::travel::{self, FileList};
 use super::{
     CalculationSpec, Listings, Record, Repairs, Run, Running, SetAside, Store, StoredRecord,
 };
+use crate::chem::judge::as_left;
 use crate::chem::shown;
 use crate::job::units::counted;
 use crate::job::{Digest, JobId, Rules, Spec, Token};
@@ -325,8 +326,13 @@ impl Calculation {
         (self.store).save_kept(&self.spec.output, &earlier, number, self.umask)
     }
 
+    /// The output, which the run may have gzipped.
+    pub(super) fn output_as_left(&self) -> PathBuf {
+        as_left(&self.home.join(&*self.spec.output))
+    }
+
     pub(super) fn output_fingerprint(&self) -> Option<Fingerprint> {
-        Fingerprint::of(&self.home.join(&*self.spec.output)).ok()
+        Fingerprint::of_output(&self.output_as_left()).ok()
     }
 
     /// The program obeys its header, so it must not start under a reservation made for another.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::compiled;
 use super::store::{Store, read_small};
+use crate::chem::judge::is_packed;
 use crate::job::Digest;
 use crate::os::text_file::{self, MIB};
 
@@ -60,8 +61,15 @@ pub struct Digester {
 }
 
 impl Fingerprint {
-    /// That which the gzipped file at `path` had before it was packed.
-    pub fn of_packed(path: &Path) -> io::Result<Self> {
+    /// That of an output's text, which is the same once the file has been gzipped.
+    pub fn of_output(path: &Path) -> io::Result<Self> {
+        if is_packed(path) {
+            return Self::of_packed(path);
+        }
+        Self::of(path)
+    }
+
+    fn of_packed(path: &Path) -> io::Result<Self> {
         let mut text = flate2::read::MultiGzDecoder::new(open_regular(path)?.0);
         let mut ends = Vec::new();
         let mut bytes = 0;

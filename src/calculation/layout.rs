@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 use super::listing::Listing;
 use super::store::FOLDER;
 use super::{CalculationSpec, FileRules};
+use crate::chem::judge::packed_name;
 
 /// What may follow a stem in the names of its files.
 const SEPARATORS: &[u8] = b"._-";
@@ -110,7 +111,8 @@ impl Layout<'_> {
     /// Whether `path` is the output, a spare copy, or btrun's own. No run reads such a file.
     pub fn is_by_product(&self, path: &Path) -> bool {
         let output = &*self.spec.output;
-        path == output || without_number(path) == Some(output) || is_clutter(path)
+        let is_output = |name: &Path| name == output || name == packed_name(output);
+        is_output(path) || without_number(path).is_some_and(is_output) || is_clutter(path)
     }
 
     /// Whether `path` is an earlier file of the calculation's that is kept under a number.

@@ -39,7 +39,7 @@ impl Running {
         seen: &dyn Fn(&Path) -> Seen,
         listings: &mut Listings,
     ) -> Result<()> {
-        let Calculation { home, spec, .. } = &self.calculation;
+        let home = &self.calculation.home;
         let (layout, names) = self.calculation.look(listings)?;
         // The input may have been removed meanwhile.
         let names = names.unwrap_or_default();
@@ -69,7 +69,7 @@ impl Running {
         }
         self.run.products = products;
         products::sync(home, &self.run.products)?;
-        crate::os::files::sync_file(&home.join(&*spec.output))
+        crate::os::files::sync_file(&self.calculation.output_as_left())
     }
 
     /// Takes no product for the run's own that has changed later than `marker`, a file that the run

@@ -16,6 +16,7 @@ use super::layout::{Layout, first_name};
 use super::names::Names;
 use super::products::{Ownership, Product, sync_tree};
 use super::snapshot::{Entry, Snapshot, entry_at};
+use crate::chem::judge::{as_left, packed_name};
 use crate::chem::shown;
 use crate::job::Digest;
 use crate::os::files::sync_folder;
@@ -54,7 +55,7 @@ impl SetAside {
             None => Vec::new(),
         };
         // A run that btrun did not see has left files that no record tells of.
-        let output = Fingerprint::of(&home.join(&*spec.output)).ok();
+        let output = Fingerprint::of_output(&as_left(&home.join(&*spec.output))).ok();
         let is_its_output = |run: &Run| run.ended.as_ref().is_none_or(|end| end.output == output);
         let is_after_unknown_run = match earlier {
             Some(run) => output.is_some() && !is_its_output(run),
@@ -94,9 +95,9 @@ impl SetAside {
                 plan.staying.push(product);
             }
         }
-        if home.join(&*spec.output).is_file() {
-            plan.moves.push(spec.output.to_path_buf());
-        }
+        // A gzipped output that stayed could be taken for the next run's.
+        let outputs = [packed_name(&spec.output), spec.output.to_path_buf()];
+        (plan.moves).extend(outputs.into_iter().filter(|name| home.join(name).is_file()));
         if let Some(run) = earlier {
             plan.follow(run, layout, now);
             let unnamed = run.unproven_reads().filter(|path| !names.has(path));
@@ -115,7 +116,7 @@ impl SetAside {
             let kept = path.with_added_extension(number.to_string());
             layout.home.join(kept).exists()
         };
-        if is_kept(&layout.spec.output) {
+        if is_kept(&layout.spec.output) || is_kept(&packed_name(&layout.spec.output)) {
             self.number = number.saturating_add(1);
         }
         // If it was cut off before it wrote anything, the copies that were made for it will do.

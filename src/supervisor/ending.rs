@@ -14,7 +14,7 @@ use super::limits::Excess;
 use super::start::Started;
 use super::starter::{EVICT_SIGNAL, Exit};
 use super::watch::{Ended, Interruption};
-use crate::chem::judge::{Depth, Judge, Verdict};
+use crate::chem::judge::{Depth, Judge, Verdict, as_left};
 use crate::chem::output::last_words::{LastWords, Weight, end_of};
 use crate::job::units::brief_duration;
 use crate::job::{Ending, Outcome, Reason, Spec, TaskInfo, signal_name};
@@ -161,6 +161,11 @@ fn last_words(error_log: &Path, output: Option<&Path>) -> Option<LastWords> {
 
 fn verdict_on(task: &TaskInfo, output: &Path) -> Result<Verdict> {
     let judge = Judge::new(&task.rules)?;
+    // Only a job with a run record has set an earlier gzipped output aside.
+    let output = &match task.folder {
+        Some(_) => as_left(output),
+        None => output.into(),
+    };
     if judge.written(output).is_none() {
         anyhow::ensure!(
             task.output_is_optional,

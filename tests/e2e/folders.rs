@@ -102,3 +102,12 @@ fn a_long_stretch_of_recent_history_is_counted_whole() {
     lab.ok("btrun-q cancel --all");
     assert_eq!(table(&lab, ""), [". - 0 0 0 0 600 600 cancelled"]);
 }
+
+#[test]
+fn without_a_run_record_a_failed_job_s_whole_output_is_not_done() {
+    let lab = Lab::with_type("READER=xtb", &format!("{COPY}; exit 3"), &[]);
+    lab.write("opt/a.in", xtb_output(&[-1.0], 0.7));
+    lab.run("btrun task -t t opt").exits(1);
+    lab.ok("rm -r opt/.btrun");
+    assert_eq!(table(&lab, ""), ["./opt t 0 0 0 0 1 1 failed"]);
+}

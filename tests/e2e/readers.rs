@@ -112,6 +112,10 @@ fn a_log_that_stops_between_two_jobs_of_its_input_is_not_done() {
     lab.write("a.gjf", [GAUSSIAN_INPUT; 2].join("--Link1--\n"));
     lab.write("a.log", finished());
     assert_eq!(rows(&lab, ""), ["a.gjf gaussian truncated null"]);
+    lab.stand_in("g16", "exit 1");
+    lab.run("btrun task -t g16")
+        .exits(1)
+        .says("1 of the input's 2 jobs");
     lab.write(
         "a.log",
         [&finished(), " Initial command:\n", CCSD, END].concat(),

@@ -6,7 +6,9 @@ use std::path::Path;
 use super::mend::LastRun;
 use super::{FirstTry, RepairPolicy, Repairs, Room};
 use crate::calculation::reads::side_files;
-use crate::calculation::{Calculation, Change, Digester, Fingerprint, Listings, Run, StoredRecord};
+use crate::calculation::{
+    Calculation, Change, Digester, Ended, Fingerprint, Listings, Run, StoredRecord,
+};
 use crate::chem::judge::{Depth, Judge};
 use crate::chem::output::{Cause, Ending, Report, format_named};
 use crate::chem::repair::{Search, Stop, is_at_saddle, search_of};
@@ -266,11 +268,8 @@ fn own_run(stored: &StoredRecord) -> Option<&Run> {
 
 /// Whether `output` is as `run` has left it.
 fn has_left(run: &Run, output: &Path) -> bool {
-    let is_it = |left: Option<Fingerprint>| {
-        left == Fingerprint::of(output).ok()
-            || left.is_some() && left == Fingerprint::of_packed(output).ok()
-    };
-    run.ended.as_ref().is_none_or(|ended| is_it(ended.output))
+    let is_it = |ended: &Ended| ended.output == Fingerprint::of_output(output).ok();
+    run.ended.as_ref().is_none_or(is_it)
 }
 
 fn stop_of(run: &Run) -> Stop {

@@ -157,7 +157,8 @@ pub fn read_end(path: &Path, otherwise: Option<&'static Format>) -> io::Result<O
     let mut source = Source::open(path)?;
     let mut reader = (format.reader)();
     let mut head = Vec::new();
-    if source.skip_to_last(END_BYTES)? {
+    let is_midway = source.skip_to_last(END_BYTES)?;
+    if is_midway {
         reader.start_midway();
         if reader.needs_head() {
             let start = Source::open(path)?.into_text();
@@ -165,13 +166,12 @@ pub fn read_end(path: &Path, otherwise: Option<&'static Format>) -> io::Result<O
             head.push(b'\n');
         }
     }
-    judge(
-        format,
-        reader,
-        head.as_slice().chain(source.into_text()),
-        path,
-    )
-    .map(Some)
+    let text = head.as_slice().chain(source.into_text());
+    let mut report = judge(format, reader, text, path)?;
+    if is_midway {
+        report.jobs = None;
+    }
+    Ok(Some(report))
 }
 
 /// Reads up to the first banner, and returns its format with all that was read.

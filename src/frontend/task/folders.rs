@@ -193,13 +193,13 @@ fn bring_up_to_date(works: &mut [Work], folder: &Path, search: &SearchPath) -> R
         Ok(names.zip(assess(inputs, None, inquiry)?).collect())
     };
     let mut statuses: HashMap<_, _> = look(&inputs, Depth::End)?.into_iter().collect();
-    // Only a cause needs the whole output.
-    let is_bad = |input: &Input| {
+    // A cause needs the whole output, and so does one that has replaced the recorded run's.
+    let is_unsure = |input: &Input| {
         let status = statuses.get(input.output_name());
-        status.is_some_and(|status| status.status.is_bad())
+        status.is_some_and(|status| status.status.is_bad() || status.job.is_none())
     };
-    let bad: Vec<Input> = inputs.into_iter().filter(is_bad).collect();
-    statuses.extend(look(&bad, Depth::Whole)?);
+    let unsure: Vec<Input> = inputs.into_iter().filter(is_unsure).collect();
+    statuses.extend(look(&unsure, Depth::Whole)?);
 
     for work in works.iter_mut().filter(|work| work.outcome.is_some()) {
         if let Some(output) = work.output() {

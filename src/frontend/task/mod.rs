@@ -13,7 +13,7 @@ mod lint;
 mod manifest;
 mod needs;
 mod overhead;
-mod own_command;
+
 pub mod plan;
 mod prepare;
 mod program;

@@ -1,6 +1,7 @@
 //! A task type: what the keys and sections of a `.conf` file mean.
 
 mod keys;
+mod own_command;
 mod uses;
 
 use std::collections::BTreeSet;
@@ -19,7 +20,7 @@ use super::shell;
 use crate::calculation::{CommandNames, FileRules};
 use crate::chem::judge::{Judge, Pattern};
 use crate::chem::{self, Program};
-use crate::job::{ReaderRole, Rules, TextPath, excerpt, printable};
+use crate::job::{Digest, ReaderRole, Rules, TextPath, excerpt, printable};
 use crate::os::text_file::Remark;
 
 const MAX_NOTES: usize = 20;
@@ -71,6 +72,7 @@ pub struct TaskType {
     /// The variables that its code reads, and those that it sets.
     read_variables: BTreeSet<String>,
     assigned_variables: BTreeSet<String>,
+    command_digest: Option<Digest>,
     pub(super) raw: Raw,
     pub(super) scratch: Scratch,
     pub(super) variables: Vec<Entry>,
@@ -159,6 +161,7 @@ impl TaskType {
         ty.describe_code();
         ty.conf = conf;
         ty.note_variables();
+        ty.note_command_digest();
         Ok(ty)
     }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{COMMAND, KEYS, done_lab, gaussian_input, gaussian_lab, lab_with};
+use crate::common::Lab;
 
 #[test]
 fn the_files_of_a_run_get_one_number_and_the_next_run_finds_none() {
@@ -153,4 +154,38 @@ fn odd_names_have_records_and_products_like_any_other() {
     }
     assert_eq!(lab.names_in(".").len(), 5 * stems.len());
     assert_eq!(lab.statuses(""), ["done"; 8]);
+}
+
+#[test]
+fn an_output_that_its_command_gzips_is_judged_recorded_and_set_aside() {
+    let command = r#"[[ ! -e idle ]] || exit 0
+cat "$ACTUAL_INPUT_FILE" >"$ACTUAL_OUTPUT_FILE" && gzip -f "$ACTUAL_OUTPUT_FILE"
+! grep -q crash "$ACTUAL_INPUT_FILE""#;
+    for keys in [
+        "SUCCESS_PATTERN=^END",
+        "SUCCESS_PATTERN=^END\nSCRATCH=~/scratch",
+    ] {
+        let lab = Lab::with_type(keys, command, &[]);
+        lab.write("a.in", "water\nEND\n");
+        lab.write("b.in", "crash\nEND\n");
+        lab.write("c.in", "cut\n");
+        lab.run("btrun task -t t").exits(1).says("1 done, 2 failed");
+        assert_eq!(
+            lab.rows(""),
+            ["a.in done", "b.in failed", "c.in truncated"],
+            "{keys}"
+        );
+
+        lab.write("a.in", "ozone\nEND\n");
+        assert_eq!(lab.rows("a.in"), ["a.in stale"]);
+        lab.ok("btrun task --rerun stale a.in");
+        assert_eq!(
+            lab.ok("zcat a.log.gz.1 a.log.gz").lines(),
+            ["water", "END", "ozone", "END"]
+        );
+
+        lab.write("idle", "");
+        lab.run("btrun task -f a.in").exits(1).says("wrote no");
+        assert_eq!(lab.rows("a.in"), ["a.in failed"]);
+    }
 }

@@ -78,8 +78,8 @@ impl Choices {
                 "its output is one of {program}: -f sets that aside"
             ));
         }
-        let has_run_script = input.task_type().is_bwrk() && status.status != Status::New;
-        let has_output = (status.output_path.is_some() || has_run_script) && input.has_file();
+        let has_run = input.output_is_optional() && status.status != Status::New;
+        let has_output = (status.output_path.is_some() || has_run) && input.has_file();
         if has_output && !self.reruns(status) && !self.continues(status) {
             return Action::SkipExisting;
         }
@@ -210,7 +210,7 @@ fn moved_run<'a>(input: &'a Input, status: &InputStatus) -> Option<&'a Run> {
         return None;
     }
     let path = status.output_path.as_ref()?;
-    let output = Fingerprint::of_packed(path).or_else(|_| Fingerprint::of(path));
+    let output = Fingerprint::of_output(path);
     let mut runs = input.folder.home.runs_that_left(output.ok()?).iter();
     runs.find(|run| run.job == job && input.has_type_of(&run.recipe))
 }

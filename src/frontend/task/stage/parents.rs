@@ -14,7 +14,7 @@ use super::xyz::{self, Structure};
 use super::{Readiness, Selection, Stage};
 use crate::calculation::{Fingerprint, Parent, Store, read_start};
 use crate::chem::energy::Unit;
-use crate::chem::judge::{Depth, is_packed};
+use crate::chem::judge::Depth;
 use crate::chem::output::Report;
 use crate::chem::{shown, spin};
 use crate::frontend::task::geometry::GeometryFinder;
@@ -181,7 +181,10 @@ impl Stage {
             Status::Done => {
                 parent.job = status.job;
                 parent.may_change_state = status.may_change_state;
-                parent.output = status.output_path.as_deref().and_then(fingerprint);
+                parent.output = status
+                    .output_path
+                    .as_deref()
+                    .and_then(|path| Fingerprint::of_output(path).ok());
                 match self.outcome(row, parent.output, finder) {
                     Ok(outcome) => Progress::Done(outcome),
                     Err(error) => Progress::Bad(format!("{error:#}")),
@@ -246,13 +249,6 @@ fn is_structure_file(path: &Path) -> bool {
         .extension()
         .is_some_and(|it| it.eq_ignore_ascii_case("xyz"));
     is_xyz && !is_hidden && path.is_file()
-}
-
-fn fingerprint(output: &Path) -> Option<Fingerprint> {
-    if is_packed(output) {
-        return Fingerprint::of_packed(output).ok();
-    }
-    Fingerprint::of(output).ok()
 }
 
 fn structures_of_file(named: &Path, stem: &OsStr, selection: &Selection) -> Result<Vec<Structure>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{InputStatus, Inquiry, Status};
 use crate::calculation::{Change, Fingerprint, Recipe, Repairs, Run, StoredRecord};
-use crate::chem::judge::{Depth, Verdict, is_packed};
+use crate::chem::judge::{Depth, Verdict};
 use crate::chem::output::{Cause, program_of};
 use crate::chem::{shown, spin};
 use crate::frontend::task::Input;
@@ -168,8 +168,7 @@ impl Case<'_> {
         };
         let has_records = last.is_some() || home.has_records();
         let output = match &status.output_path {
-            Some(path) if has_records && is_packed(path) => Fingerprint::of_packed(path).ok(),
-            Some(path) if has_records => Fingerprint::of(self.input.to_judge(path)).ok(),
+            Some(path) if has_records => Fingerprint::of_output(self.input.to_judge(path)).ok(),
             _ => None,
         };
         let has_left_it = |run: &&Run| match &run.ended {
@@ -293,7 +292,7 @@ impl Case<'_> {
             let path = self.input.to_judge(path);
             let mut judgement = ty.judge.judge(path, depth)?;
             // Of a recorded run, the exit status says that it came to its end.
-            if outcome.is_none() && depth == Depth::Whole {
+            if outcome.is_none() {
                 self.input.require_all_jobs(&mut judgement);
             }
             match depth {

@@ -20,13 +20,8 @@ static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
 
 impl TaskType {
     pub(super) fn note_variables(&mut self) {
-        let lines = self.text.lines().map(<[u8]>::trim_ascii);
-        for line in lines.filter(|line| !matches!(line, [] | [b'#', ..])) {
-            let names_by = |pattern: &Regex| -> Vec<String> {
-                let found = pattern.captures_iter(line);
-                let names = found.filter_map(|parts| parts.iter().skip(1).flatten().next());
-                (names.map(|name| name.as_bytes().to_str_lossy().into())).collect()
-            };
+        for line in code_lines(&self.text) {
+            let text = |name: &[u8]| name.to_str_lossy().into_owned();
             // `ARGS="$ARGS -v"` builds on btrun's value.
             let builds_on_it = |name: &String| {
                 let starts = [format!("${name}"), format!("${{{name}}}")];
@@ -37,9 +32,9 @@ impl TaskType {
                         .any(|it| line.contains_str(value.clone() + it))
                 })
             };
-            let assigned = names_by(&ASSIGNED).into_iter().take(MAX_PER_LINE);
+            let assigned = names_by(&ASSIGNED, line).map(text).take(MAX_PER_LINE);
             (self.assigned_variables).extend(assigned.filter(|name| !builds_on_it(name)));
-            self.read_variables.extend(names_by(&READ));
+            self.read_variables.extend(variables_in(line).map(text));
         }
     }
 
@@ -52,4 +47,21 @@ impl TaskType {
     pub(in crate::frontend::task) fn assigns(&self, name: &str) -> bool {
         self.assigned_variables.contains(name)
     }
+}
+
+/// The lines that are no comments.
+pub(super) fn code_lines(code: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = code.lines().map(<[u8]>::trim_ascii);
+    lines.filter(|line| !line.starts_with(b"#"))
+}
+
+/// The names of the variables that `code` reads.
+pub(super) fn variables_in(code: &[u8]) -> impl Iterator<Item = &[u8]> {
+    names_by(&READ, code)
+}
+
+/// The first group of each match.
+fn names_by<'a>(pattern: &'static Regex, code: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let found = pattern.captures_iter(code);
+    found.filter_map(|parts| Some(parts.iter().skip(1).flatten().next()?.as_bytes()))
 }

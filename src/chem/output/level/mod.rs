@@ -1,8 +1,10 @@
-//! The level of theory, beyond the method's name: basis set, functional, dispersion, solvent and
-//! frozen core.
+//! The level of theory, beyond the method's name: basis set, functional, dispersion, solvent,
+//! frozen core, pseudopotentials and grids.
 //!
 //! Energies at two levels cannot be compared. An output's level is the set of its lines that state
 //! one, so that it can be told from another's without being understood.
+
+mod followers;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -31,10 +33,14 @@ enum Marker {
     Words(&'static str, usize),
     /// In a line that starts so, the number after this key, unless it is 0.
     Count(&'static str, &'static str),
+    /// This, wherever it is in a line, with the word after it.
+    After(&'static str),
+    /// Only the first such line, because later ones are about properties, and not the energy.
+    First(&'static Marker),
 }
 
 fn markers(program: &str) -> &'static [Marker] {
-    use Marker::{Count, Line, Start, Within, Words};
+    use Marker::{After, Count, First, Line, Start, Within, Words};
     match program {
         "cp2k" => &[
             Line("Orbital Basis Set"),
@@ -42,6 +48,7 @@ fn markers(program: &str) -> &'static [Marker] {
             Line("QS| Density cutoff"),
             Line("QS| Relative density cutoff"),
             Words("vdW POTENTIAL|", 3),
+            Line("BRILLOUIN| K-Point grid"),
         ],
         "crest" | "xtb" => &[Line("* Solvation model:"), Line("Solvent      ")],
         "gamess" => &[
@@ -49,6 +56,8 @@ fn markers(program: &str) -> &'static [Marker] {
             Line("NDFUNC="),
             Line("NPFUNC="),
             Words(" DFTTYP=", 1),
+            First(&After("FINE GRID NRAD=")),
+            First(&After(",  NLEB=")),
         ],
         "gaussian" => &[
             Line("Standard basis:"),
@@ -60,7 +69,10 @@ fn markers(program: &str) -> &'static [Marker] {
             Count("3/", ",124="),
             Count("NBasis=", "NFC="),
         ],
-        "molpro" => &[Words("Library entry ", 5)],
+        "molpro" => &[
+            Words("Library entry ", 5),
+            First(&After("with target accuracy")),
+        ],
         "mopac" => &[Words("COSMO IMPLICIT SOLVATION", 3)],
         "nwchem" => &[
             Within(" Exchange Functional"),
@@ -87,11 +99,16 @@ fn markers(program: &str) -> &'static [Marker] {
             Line("USING zero damping"),
             Line("Your calculation utilizes the SMD"),
             Line("Frozen core treatment"),
+            Line("Relativistic Method"),
+            First(&Line("RI-approximation to the Coulomb term")),
+            First(&Line("RIJ-COSX (HFX")),
         ],
         "psi4" => &[
             Line("Basis Set:"),
             Line("Solvent name:"),
             Within(": Empirical Dispersion"),
+            First(&Line("Radial Points")),
+            First(&Line("Spherical Points")),
         ],
         "qchem" => &[
             Line("Requested basis set is"),
@@ -102,6 +119,7 @@ fn markers(program: &str) -> &'static [Marker] {
             Line("Doing -D3"),
             Start("$solvent"),
             Start("$smx"),
+            First(&Within(" standard quadrature grid")),
         ],
         "qe" => &[
             Line("kinetic-energy cutoff"),
@@ -109,12 +127,22 @@ fn markers(program: &str) -> &'static [Marker] {
             Line("Exchange-correlation"),
             Start("Dispersion Correction"),
             Start("DFT-D3 Dispersion"),
+            // Of a pseudopotential.
+            Line("MD5 check sum:"),
+            Line("U("),
+            After("width (Ry)="),
         ],
         "vasp" => &[
             Words(" a.u.  ", 4),
             Words("GGA type", 3),
             Count("IVDW", "="),
             Words("Hartree Fock is set to", 3),
+            Line("TITEL"),
+            Line("U (eV)"),
+            Words("MetaGGA calc.", 2),
+            Words(" normal or accurate", 3),
+            Words(" broadening in eV", 6),
+            Line("generate k-points for:"),
         ],
         _ => &[],
     }
@@ -135,6 +163,16 @@ impl Marker {
                 let count: u32 = parts.next()?.to_str().ok()?.parse().ok()?;
                 (count > 0).then(|| format!("{start} {}{count}", key.trim_start_matches(',')))
             }
+            Self::After(part) => {
+                let (_, rest) = line.split_once_str(part)?;
+                let value = first_words(rest, 1);
+                Some(format!(
+                    "{} {}",
+                    part.trim_matches([',', ' ']),
+                    value.trim_end_matches(',')
+                ))
+            }
+            Self::First(marker) => marker.setting(line),
             _ => None,
         }
     }
@@ -147,42 +185,24 @@ fn first_words(line: &[u8], count: usize) -> String {
 
 /// Reads the level from an output of `program`.
 pub fn read_level(program: &str, path: &Path) -> io::Result<Level> {
-    let markers = markers(program);
+    let mut markers: Vec<&Marker> = markers(program).iter().collect();
+    let mut follower = followers::follower(program);
     let mut level = Level::new();
-    let mut table = BasisTable::default();
     for_each_line(path, |line| {
-        let mut setting = markers.iter().find_map(|marker| marker.setting(line));
-        if program == "nwchem" {
-            setting = table.row(line).or(setting);
+        if level.len() >= MAX_SETTINGS {
+            return;
         }
-        if level.len() < MAX_SETTINGS {
+        if let Some(follower) = &mut follower {
+            level.extend(follower.line(line.trim_ascii_start()));
+        }
+        markers.retain(|marker| {
+            let setting = marker.setting(line);
+            let is_spent = setting.is_some() && matches!(marker, Marker::First(_));
             level.extend(setting);
-        }
+            !is_spent
+        });
     })?;
     Ok(level)
-}
-
-/// NWChem names its basis sets in a table, with a row for each kind of atom.
-#[derive(Default)]
-struct BasisTable {
-    is_open: bool,
-}
-
-impl BasisTable {
-    /// A row's description and functions. Its tag is the user's own name for an atom.
-    fn row(&mut self, line: &[u8]) -> Option<String> {
-        let text = line.trim_ascii_start();
-        if text.is_empty() || text.starts_with(b"Summary of \"") {
-            self.is_open = !text.is_empty();
-            return None;
-        }
-        let is_heading = text.starts_with(b"-") || text.starts_with(b"Tag ");
-        if !self.is_open || is_heading || contains(text, "on all atoms") {
-            return None;
-        }
-        let rest: Vec<_> = words(text).skip(1).collect();
-        Some(printable(&rest.join(&b' ')).to_lowercase())
-    }
 }
 
 #[cfg(test)]
@@ -212,6 +232,50 @@ mod tests {
         ];
         for (program, one, other) in cases {
             assert_ne!(level(program, one), level(program, other), "{one}");
+        }
+    }
+
+    #[test]
+    fn another_grid_mesh_pseudopotential_or_hubbard_u_is_another_level() {
+        #[rustfmt::skip]
+        let cases = [
+            ("gaussian", "3/5=7,74=-5,75=@/1,2,3;", "-4", "-5"),
+            ("gaussian", "Gaussian @: ES64L\n 3/5=7,74=-5/1,2,3;", "09", "16"),
+            ("orca", "General Integration Accuracy IntAcc ... @\nExchange Functional", "4.3", "4.9"),
+            ("orca", "Relativistic Method ... @", "ZORA", "X2C"),
+            ("psi4", "Radial Points = @", "75", "99"),
+            ("qchem", "Using SG-@ standard quadrature grid", "1", "3"),
+            ("gamess", "THE FINE GRID NRAD= 96,  NLEB=  @", "302", "590"),
+            ("molpro", "metagrid with target accuracy @ and 12020 points", "1.0D-06", "1.0D-08"),
+            ("cp2k", "BRILLOUIN| K-Point grid @", "1 1 1", "5 5 5"),
+            ("qe", "Simplified LDA+U calculation\natomic species L U\nFe1 2 @", "4.3", "5.2"),
+            ("qe", "U(Co-3d) = @", "1.0", "5.0"),
+            ("qe", "number of k points= 3 Gaussian smearing, width (Ry)= @", "0.02", "0.2"),
+            ("vasp", "generate k-points for: @", "1 1 1", "7 7 7"),
+            ("vasp", "TITEL  = PAW_PBE @ 06Sep2000", "Fe", "Fe_pv"),
+            ("vasp", "U (eV)   for each species LDAUU = @ 0.0", "6.2", "4.0"),
+        ];
+        for (program, text, one, other) in cases {
+            let with = |value| level(program, &text.replace('@', value));
+            assert_ne!(with(one), with(other), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_stated_default_and_the_grids_of_properties_and_guesses_do_not_count() {
+        let grid = "General Integration Accuracy IntAcc ... 4.3";
+        let dft = format!("{grid}\nExchange Functional");
+        let scf = "Using SG-3 standard quadrature grid";
+        #[rustfmt::skip]
+        let cases = [
+            ("gaussian", "Gaussian 09: E\n 3/5=7,74=-5,75=-5/1;", "Gaussian 16: E\n 3/5=7,74=-5/1;"),
+            ("gaussian", "Gaussian 09: E\n 3/5=7/1;", "Gaussian 16: E\n 3/5=7/1;"),
+            ("orca", grid, ""),
+            ("orca", &dft, &format!("{dft}\nGeneral Integration Accuracy IntAcc ... 3.4")),
+            ("qchem", scf, &format!("{scf}\n Using SG-1 standard quadrature grid")),
+        ];
+        for (program, one, other) in cases {
+            assert_eq!(level(program, one), level(program, other), "{other}");
         }
     }
 

@@ -7,10 +7,9 @@ use bstr::ByteSlice;
 use regex::bytes::Regex;
 
 use super::TaskType;
+use super::uses::{code_lines, variables_in};
 use crate::job::Digest;
 
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)\$\{?(\w+)").expect("it is valid"));
 static ASSIGNMENT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)^(?:export |local )?(\w+)=(\S*)$").expect("it is valid"));
 
@@ -20,8 +19,11 @@ const RECORDED_ELSEWHERE: [&str; 3] = ["EXTRA_ARGS", "CORES", "MEMORY"];
 impl TaskType {
     /// The digest of its command and of the variables which that names, less comments and layout.
     /// `None` for a built-in type, whose command gives the program no choice of method.
-    pub(super) fn command_digest(&self) -> Option<Digest> {
-        self.file.as_ref()?;
+    pub(in crate::frontend::task) fn command_digest(&self) -> Option<Digest> {
+        self.file.as_ref().and(self.command_digest)
+    }
+
+    pub(super) fn note_command_digest(&mut self) {
         let mut words: Vec<&[u8]> = code_lines(&self.command)
             .flat_map(|it| it.fields_with(char::is_whitespace))
             .collect();
@@ -35,12 +37,12 @@ impl TaskType {
                 words.push(&variable.value.word);
             }
         }
-        Some(Digest::of(&words.join(&b' ')))
+        self.command_digest = Some(Digest::of(&words.join(&b' ')));
     }
 
     /// Whether its command, with the code `post` after it, uses the input for more than one call.
     /// Then another geometry under the input's name could reach a step that is no optimisation.
-    pub(super) fn uses_input_again(&self, post: &[u8]) -> bool {
+    pub(in crate::frontend::task) fn uses_input_again(&self, post: &[u8]) -> bool {
         if self.file.is_none() {
             return false;
         }
@@ -85,15 +87,6 @@ impl TaskType {
         };
         variables_in(code).any(is_input) || code.fields_with(char::is_whitespace).any(has_suffix)
     }
-}
-
-fn code_lines(code: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lines = code.lines().map(<[u8]>::trim_ascii);
-    lines.filter(|line| !line.starts_with(b"#"))
-}
-
-fn variables_in(code: &[u8]) -> impl Iterator<Item = &[u8]> {
-    (NAME.captures_iter(code)).filter_map(|parts| Some(parts.get(1)?.as_bytes()))
 }
 
 #[cfg(test)]
