@@ -121,3 +121,50 @@ fn a_change_reaches_into_a_sub_dag_and_out_of_it() {
         assert_eq!(take_starts(&lab), again, "{file}");
     }
 }
+
+#[test]
+fn a_stored_journal_tells_changed_files_and_statements() {
+    let lab = Lab::new();
+    lab.write("a.sub", "shell=cat\ninput=data\noutput=a.out\nqueue\n");
+    lab.write(
+        "x.dag.journal",
+        include_str!("../data/journal/files.journal"),
+    );
+    let check = |dag: &str| {
+        lab.write("x.dag", dag);
+        lab.run("btrun-submit -d x.dag")
+    };
+    let dag = "JOB A a.sub\nSCRIPT POST A ./post 1\nJOB N a.sub NOOP\n";
+    lab.write("data", "old\n");
+    lab.write("post", "#!/bin/sh\n");
+    lab.ok("chmod +x post");
+    check(dag).exits(0).says("2 of 2 nodes are done");
+    check(&dag.replace("post 1", "post 2")).says("since its SCRIPT lines have changed");
+    check(&format!("{dag}JOB P a.sub\nPARENT P CHILD A\n")).says("its parent P has yet to run");
+    check(&dag.replace(" NOOP", ""))
+        .exits(1)
+        .says("node N is done, but");
+    lab.write("data", "new\n");
+    check(dag).says("since data has changed");
+}
+
+#[test]
+fn mending_an_interrupted_post_script_does_not_run_the_job_again() {
+    let lab = chain();
+    let _worker = lab.worker("btrun-worker");
+    lab.write("x.dag", "JOB B B.sub\nSCRIPT POST B post.sh\n");
+    let hang = "trap '' TERM; echo >hangs; while [ -e hangs ]; do sleep 0.02; done";
+    lab.write("post.sh", format!("#!/bin/sh\n{hang}\n"));
+    let id = lab.ok("btrun-submit x.dag").out;
+    lab.await_file("hangs");
+    lab.ok(&format!("btrun-q cancel --grace 50s {id}"));
+    eventually("the controller has stopped", || {
+        let log = lab.run(&format!("btrun-q log {id}")).out;
+        log.contains("cancelled, along with")
+    });
+    lab.ok("rm hangs");
+    lab.await_state(id.trim(), "cancelled");
+    lab.write("post.sh", "#!/bin/sh\n");
+    lab.ok("btrun-submit --wait x.dag");
+    assert_eq!(take_starts(&lab), "B");
+}

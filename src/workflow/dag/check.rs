@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{AccessFlags, access};
 
+use super::outdated::Outdated;
 use super::submit::ControllerArgs;
 use super::{
     Dag, History, MAX_DEPTH, MAX_WARNINGS, Node, Progress, Step, jobs, journal, outdated, recipe,
@@ -55,7 +56,7 @@ pub fn check(
         history.nodes.remove(&node.name);
     }
     checker.check_dag(dag, args, &history, false)?;
-    let causes = outdated.iter().filter_map(|node| node.cause.as_ref());
+    let causes = outdated.iter().filter_map(Outdated::notice);
     for cause in causes.take(MAX_WARNINGS) {
         queue.inform(cause);
     }

@@ -279,6 +279,9 @@ impl Controller<'_> {
         };
         let args = script.args(node, self.state(index));
         let dir = self.args.dir_of(node);
+        let is_pre = action == Action::Pre;
+        self.journal
+            .note_script(&node.name, is_pre, script.digest())?;
         if let Ok(program) = scripts::find(script, &dir) {
             self.note_files(index, Files::of_script(program, &args, &dir))?;
         }
@@ -376,6 +379,11 @@ impl Controller<'_> {
         let missing = all.into_iter().zip(&*ids).filter(|(_, id)| id.is_none());
         let requests: Vec<_> = missing.map(|(request, _)| request).collect();
         let Some(first) = requests.first() else {
+            if ids.is_empty()
+                && let Some(digest) = digest
+            {
+                self.journal.note_recipe(&node.name, digest)?;
+            }
             return Ok(Turn::Taken);
         };
         let files = requests

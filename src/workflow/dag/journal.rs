@@ -58,6 +58,12 @@ enum Line {
         read: Vec<Reading>,
         written: Vec<TextPath>,
     },
+    /// The digest of the statement of a script that is about to run.
+    Script {
+        node: String,
+        is_pre: bool,
+        digest: Digest,
+    },
     /// A node's jobs, or one of its scripts, have ended.
     Ended {
         node: String,
@@ -68,11 +74,14 @@ enum Line {
     Completed,
 }
 
-/// Which files a node has used, and until when.
+/// Which files and scripts a node has used, and until when.
 #[derive(Debug, Default)]
 pub struct FileUsage {
     /// What its last try has read, by name.
     pub read: BTreeMap<PathBuf, Reading>,
+    /// The statements of the scripts that its last try has run.
+    pub pre: Option<Digest>,
+    pub post: Option<Digest>,
     /// The outputs that it states.
     pub written: HashSet<TextPath>,
     /// The last end of its jobs or of a script.
@@ -125,6 +134,7 @@ impl History {
                     && let Some(usage) = self.usage.get_mut(&name)
                 {
                     usage.read.clear();
+                    (usage.pre, usage.post) = (None, None);
                 }
                 self.nodes.insert(name, state);
             }
@@ -141,6 +151,17 @@ impl History {
                     if known.is_none_or(|known| known.role <= reading.role) {
                         usage.read.insert(reading.file.to_path_buf(), reading);
                     }
+                }
+            }
+            Line::Script {
+                node,
+                is_pre,
+                digest,
+            } => {
+                let usage = self.usage.entry(node).or_default();
+                match is_pre {
+                    true => usage.pre = Some(digest),
+                    false => usage.post = Some(digest),
                 }
             }
             Line::Ended { node, is_pre, at } => {
@@ -282,6 +303,16 @@ impl Journal {
             node,
             read,
             written,
+        })
+    }
+
+    /// Appends the digest of the statement of a script that is about to run.
+    pub fn note_script(&mut self, node: &str, is_pre: bool, digest: Digest) -> Result<()> {
+        let node = node.into();
+        self.append(Line::Script {
+            node,
+            is_pre,
+            digest,
         })
     }
 

@@ -5,13 +5,17 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
+use super::journal::FileUsage;
 use super::reads::{Contents, Reading, Role};
 use super::submit::ControllerArgs;
-use super::{Dag, History, Journal, MAX_DEPTH, Node, NodeState, Step, cycle, recipe, subdag};
+use super::{
+    Dag, History, Journal, MAX_DEPTH, Node, NodeState, Script, Step, cycle, recipe, subdag,
+};
 use crate::job::{JobId, TextPath};
 use crate::spool::{Entry, Spool};
 
@@ -21,8 +25,20 @@ pub struct Outdated {
     pub name: String,
     /// Its jobs that may still be in the queue.
     pub jobs: Vec<JobId>,
-    /// A sentence on what has changed; `None` if it only follows from another node.
-    pub cause: Option<String>,
+    /// What has changed; `None` if it only follows from another node.
+    cause: Option<String>,
+}
+
+impl Outdated {
+    /// What the user is told, unless it only follows from another node.
+    pub fn notice(&self) -> Option<String> {
+        let cause = self.cause.as_ref()?;
+        let dag_name = TextPath::escaped(self.dag_file.file_name()?);
+        Some(format!(
+            "node {} of {dag_name} runs again, with the nodes after it, since {cause}",
+            self.name
+        ))
+    }
 }
 
 /// Until when a node and those after it may have written files.
@@ -122,8 +138,13 @@ impl Finder<'_> {
                 step.filter(|it| !matches!(it, Step::Waiting | Step::Prepared | Step::Failed(_)));
             let follows = outer.follows_outdated || node.parents.iter().any(|it| is_outdated[*it]);
             let mut cause = None;
-            if step.is_some() && !follows {
-                cause = self.change_of(args, history, node, activities[index], &excuses);
+            if let Some(step) = step
+                && !follows
+            {
+                let is_own = |reading: &Reading, at| excuses.cover(reading, at, activities[index]);
+                cause = changed_statement(dag, args, history, node).or_else(|| {
+                    self.changed_file(args, history.usage.get(&node.name)?, step, is_own)
+                });
             }
             let count = self.found.len();
             if node.is_subdag && outer.depth < MAX_DEPTH {
@@ -195,34 +216,58 @@ impl Finder<'_> {
         Ok(dag.nodes.iter().map(of_node).collect())
     }
 
-    /// Says what has changed since the node began. A file that is gone leaves its result as it is.
-    fn change_of(
+    /// The first of the node's files that has changed since it was read. One that is gone leaves
+    /// the node's result as it is.
+    fn changed_file(
         &mut self,
         args: &ControllerArgs,
-        history: &History,
-        node: &Node,
-        activity: Activity,
-        excuses: &Excuses,
+        usage: &FileUsage,
+        step: &Step,
+        is_own_change: impl Fn(&Reading, Timestamp) -> bool,
     ) -> Option<String> {
         let has_changed = |reading: &&Reading| {
+            // An interrupted POST script runs again in any case.
+            if matches!(step, Step::Post { .. }) && reading.at >= usage.ended {
+                return false;
+            }
             let file = args.submit_dir.join(&*reading.file);
             let content = self.contents.of(&file, reading.role, Timestamp::MAX);
             content.is_some_and(|now| {
-                now.digest != reading.digest && !excuses.cover(reading, now.since, activity)
+                now.digest != reading.digest && !is_own_change(reading, now.since)
             })
         };
-        let file = if recipe::has_changed(args, history, node) {
-            format!("its VARS or {}", node.submit_file)
-        } else {
-            let readings = &history.usage.get(&node.name)?.read;
-            TextPath::escaped(&*readings.values().find(has_changed)?.file)
-        };
-        let dag_name = TextPath::escaped(args.file.file_name().unwrap_or_default());
-        Some(format!(
-            "node {} of {dag_name} runs again, with the nodes after it, since {file} has changed",
-            node.name
-        ))
+        let file = &*usage.read.values().find(has_changed)?.file;
+        Some(format!("{} has changed", TextPath::escaped(file)))
     }
+}
+
+/// Says what the DAG's file or the submit file now state otherwise for a node that has begun.
+fn changed_statement(
+    dag: &Dag,
+    args: &ControllerArgs,
+    history: &History,
+    node: &Node,
+) -> Option<String> {
+    let is_done = |node: &Node| {
+        let state = history.nodes.get(&node.name);
+        node.is_done || state.is_some_and(|state| state.step == Step::Done)
+    };
+    let mut parents = node.parents.iter().map(|index| &dag.nodes[*index]);
+    if let Some(parent) = parents.find(|parent| !is_done(parent)) {
+        return Some(format!("its parent {} has yet to run", parent.name));
+    }
+    if recipe::has_changed(args, history, node) {
+        return Some(format!("its VARS or {} have changed", node.submit_file));
+    }
+    // A node that has begun under a journal without recipes has no scripts there either.
+    if !node.is_subdag && !history.recipes.contains_key(&node.name) {
+        return None;
+    }
+    let usage = history.usage.get(&node.name)?;
+    let differs = |script: &Option<Rc<Script>>, then| script.as_ref().map(|it| it.digest()) != then;
+    let has_changed =
+        differs(&node.pre, usage.pre) || is_done(node) && differs(&node.post, usage.post);
+    has_changed.then(|| "its SCRIPT lines have changed".into())
 }
 
 /// Until when any node of the DAG, and not only a later one, may have written a file.

@@ -26,9 +26,13 @@ const SCHEDULING_KEYS: [&str; 10] = [
     "concurrency_limits",
 ];
 
-/// A digest of the node's folder, `VARS` and submit file. `None` if it has no such file.
+/// A digest of the node's folder, `VARS` and submit file. `None` for a sub-DAG, and if the file
+/// cannot be read.
 pub fn digest(args: &ControllerArgs, node: &Node) -> Option<Digest> {
-    if node.is_noop || node.is_subdag {
+    if node.is_noop {
+        return Some(Digest::of(b"NOOP"));
+    }
+    if node.is_subdag {
         return None;
     }
     let file = args.dir_of(node).join(&node.submit_file);
@@ -69,8 +73,11 @@ pub fn digest_of_included(file: &Path) -> Option<Digest> {
 
 /// Whether the node's `VARS` or submit file differ from those that it last ran with.
 pub fn has_changed(args: &ControllerArgs, history: &History, node: &Node) -> bool {
-    let then = history.recipes.get(&node.name);
-    then.is_some_and(|then| digest(args, node).is_some_and(|now| now != *then))
+    let Some(then) = history.recipes.get(&node.name) else {
+        return false;
+    };
+    // A node that has become NOOP is not meant to run its job again.
+    !node.is_noop && digest(args, node).is_some_and(|now| now != *then)
 }
 
 /// The first node, also of a sub-DAG, that has finished and has been changed since.

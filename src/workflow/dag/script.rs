@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::words::Words;
 use super::{Node, NodeState, Step};
-use crate::job::excerpt;
+use crate::job::{Digest, excerpt};
 
 /// A program that runs before or after a node's jobs.
 #[derive(Debug, PartialEq)]
@@ -64,6 +64,11 @@ impl Script {
         }
         args.pop();
         Ok(Self { program, args })
+    }
+
+    /// A digest of its statement.
+    pub fn digest(&self) -> Digest {
+        Digest::of(format!("{} {}", self.program, self.args).as_bytes())
     }
 
     /// Its arguments, with the macros filled in for this node.

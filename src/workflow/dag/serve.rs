@@ -119,7 +119,7 @@ fn run(surroundings: Surroundings, journal: &mut Journal) -> Result<DagEnd> {
     }
     let mut unwanted = if starts_over { leftovers } else { Vec::new() };
     for node in &outdated {
-        node.cause.iter().for_each(log);
+        node.notice().into_iter().for_each(log);
         unwanted.extend(&node.jobs);
     }
     if !unwanted.is_empty() {
