@@ -153,16 +153,12 @@ fn mending_an_interrupted_post_script_does_not_run_the_job_again() {
     let lab = chain();
     let _worker = lab.worker("btrun-worker");
     lab.write("x.dag", "JOB B B.sub\nSCRIPT POST B post.sh\n");
-    let hang = "trap '' TERM; echo >hangs; while [ -e hangs ]; do sleep 0.02; done";
+    // It outlasts the controller, which so never sees it fail.
+    let hang = "trap '' TERM; echo >hangs; while kill -0 $PPID; do sleep 0.02; done";
     lab.write("post.sh", format!("#!/bin/sh\n{hang}\n"));
     let id = lab.ok("btrun-submit x.dag").out;
     lab.await_file("hangs");
     lab.ok(&format!("btrun-q cancel --grace 50s {id}"));
-    eventually("the controller has stopped", || {
-        let log = lab.run(&format!("btrun-q log {id}")).out;
-        log.contains("cancelled, along with")
-    });
-    lab.ok("rm hangs");
     lab.await_state(id.trim(), "cancelled");
     lab.write("post.sh", "#!/bin/sh\n");
     lab.ok("btrun-submit --wait x.dag");
