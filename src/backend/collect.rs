@@ -49,6 +49,11 @@ pub fn collect(spool: &Spool, shell: &Shell, jobs: &[EndedJob]) -> Result<()> {
     {
         let state = match failed_parent(spool, job, wrapper)? {
             FailedParent::TooEarly => continue,
+            FailedParent::Nobody if wrapper.is_unmet => &FinalState::Known(Outcome::failed(
+                Reason::Dependency,
+                "its node found no sign that the jobs which it waited for had succeeded: \
+                 one was cancelled outside btrun, or its folder was moved",
+            )),
             FailedParent::Nobody => state,
             FailedParent::Parent(id) => &FinalState::Known(Outcome::failed(
                 Reason::Dependency,

@@ -2,11 +2,13 @@
 //! wait for. Whatever else a scheduler has no equal for is refused.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 
 use super::SchedulerRequest;
+use super::header::quote_on_one_line;
 use super::scheduler::{Script, dialect, title};
 use crate::job::{JobId, Scheduler, is_plain_word};
 
@@ -36,6 +38,8 @@ pub struct Parent {
     pub is_in_array: bool,
     /// It can exit with 0, and still fail by its output.
     pub is_judged: bool,
+    /// Where its wrapper writes how it has ended.
+    pub status_file: PathBuf,
 }
 
 /// The message for a flag that a scheduler cannot honour.
@@ -48,6 +52,21 @@ impl StartConditions {
     pub(super) fn begin_second(&self) -> Option<i64> {
         let begin = self.begin?;
         Some(begin.as_second() + i64::from(begin.subsec_nanosecond() > 0))
+    }
+
+    /// The parents that have to succeed.
+    pub(super) fn needed(&self) -> impl Iterator<Item = &Parent> {
+        self.after.iter().filter(|parent| parent.needs_success)
+    }
+
+    /// The bash by which a node sees for itself that they have, or nothing if there are none.
+    pub(super) fn parents_check(&self) -> String {
+        let line = |parent: &Parent| quote_on_one_line(&parent.status_file) + "\n";
+        let files: String = self.needed().map(line).collect();
+        if files.is_empty() {
+            return files;
+        }
+        format!("btrun_parents=(\n{files})\n{}", include_str!("parents.sh"))
     }
 }
 

@@ -115,7 +115,8 @@ impl<'a> HandOver<'a> {
             })
             .collect();
         let tag = random_mark();
-        let script = Script::new(header, &dialect.start_wrappers(&elements, &tag), properties);
+        let start = request.conditions.parents_check() + &dialect.start_wrappers(&elements, &tag);
+        let script = Script::new(header, &start, properties);
         let forwarding = properties.forwarding.as_ref();
         cluster.forwarded_to = forwarding.and_then(|how| script.values(how.options).pop());
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Removing btrun's own files of collected jobs, here and on other hosts, whoever has collected them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::transfer::remove_remote_folders;
 use super::wrapper::{SUFFIXES, file_name, own_remote_folder};
 use super::{Delivery, Outgoing, SchedulerClient};
 use crate::job::{JobId, Spec, Ssh, TextPath};
-use crate::spool::{Sending, Spool};
+use crate::spool::{Entry, Sending, Spool};
 
 /// A host that could not be cleaned up is left alone for this long, since each try delays a command.
 const RETRY_PAUSE: Duration = Duration::from_secs(600);
@@ -62,11 +62,32 @@ fn is_older_than(time: Timestamp, age: Duration) -> bool {
     Timestamp::now().duration_since(time).unsigned_abs() > age
 }
 
+/// The jobs whose success a scheduler waits for. Their dependants will read their status files.
+fn awaited(spool: &Spool) -> Result<HashSet<JobId>> {
+    let mut awaited = HashSet::new();
+    for entry in spool.sent()? {
+        if entry.header.is_blocked
+            && let Some(job) = spool.job(&Entry::Sent(entry))?
+            && let Some(spec) = job.spec()
+        {
+            let needed = spec.after.iter().filter(|on| on.needs_success);
+            awaited.extend(needed.map(|on| on.id));
+        }
+    }
+    Ok(awaited)
+}
+
 impl SchedulerClient {
     /// Removes the files of the jobs that have been collected, as far as their hosts answer.
     pub(super) fn remove_litter(&mut self, spool: &Spool) -> Result<()> {
         let mut by_host: HashMap<Ssh, Vec<(Sending, Litter)>> = HashMap::new();
-        for (sending, litter) in spool.due_litter::<Litter>()? {
+        let mut due = spool.due_litter::<Litter>()?;
+        if !due.is_empty() {
+            // Read second: a dependant that is sent later sees that its parent has been collected.
+            let awaited = awaited(spool)?;
+            due.retain(|(sending, _)| !awaited.contains(&sending.id));
+        }
+        for (sending, litter) in due {
             if (litter.failed_at).is_some_and(|at| !is_older_than(at, RETRY_PAUSE)) {
                 continue;
             }

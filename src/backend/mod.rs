@@ -47,7 +47,7 @@ pub use refresh::recover_transfers;
 pub use room::RoomExplainer;
 pub use scheduler::{Grant, GrantedTime, submit_programs, title};
 use shell::Shell;
-pub use wrapper::{live_logs, standalone_script};
+pub use wrapper::{live_logs, standalone_script, status_file};
 
 use crate::job::{Cluster, Digest, JobId, Route, Schedd, Scheduler, Ssh, TextPath};
 use crate::os::Actor;

@@ -11,9 +11,9 @@ use super::hand_over::{HandOver, Refusal, Submission};
 use super::outgoing::Parcel;
 use super::scheduler::RefusalKind;
 use super::shell::Shell;
-use super::{Delivery, Outgoing, cluster, litter, transfer};
+use super::{Delivery, Outgoing, StartConditions, cluster, litter, transfer};
 use crate::job::{Cluster, JobEnvironment, JobId, Spec};
-use crate::spool::{SchedulerStatus, Spool, Waiting};
+use crate::spool::{Entry, SchedulerStatus, Spool, Waiting};
 
 /// The means to send jobs to one scheduler.
 pub struct Sender<'a> {
@@ -127,7 +127,7 @@ impl Sender<'_> {
         };
         let noted = (0..jobs.len()).map(|place| (&jobs[place].claim, status(&hand_over, place)));
         let entries = self.spool.hand_over(&Vec::from_iter(noted))?;
-        let submitted = if entries.contains(&None) {
+        let submitted = if entries.contains(&None) || self.has_lost_parent(&request.conditions) {
             Err(Stop::Overtaken)
         } else {
             hand_over.submit().map_err(Stop::from)
@@ -153,6 +153,18 @@ impl Sender<'_> {
         }
         jobs.clear();
         Ok(None)
+    }
+
+    /// Whether a parent may have been collected, and its status file removed. From the moment that
+    /// its dependants count as sent, that file is kept for them.
+    fn has_lost_parent(&self, conditions: &StartConditions) -> bool {
+        let needed = Vec::from_iter(conditions.needed().map(|parent| parent.id));
+        if needed.is_empty() {
+            return false;
+        }
+        let found = self.spool.locate(&needed).unwrap_or_default();
+        let is_sent = |id| matches!(found.get(id), Some(Entry::Sent(_)));
+        !needed.iter().all(is_sent)
     }
 
     /// Claims jobs that were surely not submitted. One that another process has is left to that.

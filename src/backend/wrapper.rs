@@ -12,6 +12,8 @@
 //! | `out`, `err` | meanwhile | the logs |
 //! | `usage` | meanwhile | the time, the deadline, the CPU time and the peak memory |
 //! | `status` | at the end | the exit status, the time, and whether the scheduler sent TERM |
+//!
+//! The status is `unmet` if the job was started although a parent had not succeeded.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -88,6 +90,11 @@ pub fn inner_folder(spec: &Spec) -> &Path {
 /// Where an unfinished job's logs can be read, if its folder is shared.
 pub fn live_logs(id: JobId, spec: &Spec) -> [PathBuf; 2] {
     ["out", "err"].map(|suffix| spec.workdir.join(file_name(id, spec, suffix)))
+}
+
+/// Where the job's wrapper writes how it has ended, as the compute nodes see it.
+pub fn status_file(id: JobId, spec: &Spec) -> PathBuf {
+    run_dir(id, spec).join(file_name(id, spec, "status"))
 }
 
 /// Exports a job's sizes. This comes after the header, which may have set `CORES` to the larger
@@ -217,6 +224,8 @@ pub struct WrapperStatus {
     pub started: Option<(String, Timestamp)>,
     pub ended: Option<WrapperExit>,
     pub usage: Option<Usage>,
+    /// It has not run the job, since a parent's status did not show success.
+    pub is_unmet: bool,
 }
 
 /// How the job's command ended.
@@ -251,6 +260,7 @@ impl WrapperStatus {
             started,
             ended,
             usage: Usage::parse(usage),
+            is_unmet: status.trim() == "unmet",
         }
     }
 }

@@ -43,6 +43,13 @@ umask "$btrun_umask"
 # From here on the status is written by a relative path, so that the folder may be renamed.
 cd "$btrun_dir" || exit 97
 
+# parents.sh has looked. A job that the scheduler starts again has passed that check before.
+if [[ ${btrun_is_unmet-} && ! -e $btrun_claim ]]; then
+    echo unmet >"$btrun_status"
+    exit 1
+fi
+unset btrun_is_unmet
+
 # A second submission of the job, made in a lost race, finds the claim taken and does nothing.
 btrun_is_restart=0
 if ! (set -C && echo "$btrun_tag" >"$btrun_claim") 2>/dev/null; then

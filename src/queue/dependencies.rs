@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Queue;
 use super::naming::{names_in, resolve};
 use super::select::require_own;
-use crate::backend::{Parent, SchedulerClient, SchedulerRequest};
+use crate::backend::{Parent, SchedulerClient, SchedulerRequest, status_file};
 use crate::job::{Dependency, Element, Parents, Route, excerpt};
 use crate::spool::{Area, Entry, Job, Spool};
 
@@ -204,6 +204,7 @@ fn at_scheduler(job: &Job, needs_success: bool) -> Option<(Parent, Route)> {
         native_id: status.native_id.clone()?,
         is_in_array: status.index.is_some(),
         is_judged: spec.task.is_some(),
+        status_file: status_file(job.entry.id(), spec),
     };
     Some((parent, route.clone()))
 }

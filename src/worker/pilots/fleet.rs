@@ -81,6 +81,8 @@ impl Pilot {
             native_id: self.status.native_id.clone()?,
             is_in_array: false,
             is_judged: false,
+            // Only the end of it is waited for.
+            status_file: Default::default(),
         })
     }
 }

@@ -6,6 +6,7 @@ mod continuing;
 mod driving;
 mod evidence;
 mod logins;
+mod parents;
 pub mod pbs;
 mod pilots;
 mod records;

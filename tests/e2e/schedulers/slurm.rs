@@ -176,3 +176,26 @@ fn a_thousand_inputs_reach_slurm_as_one_array() {
     arrays.dedup();
     assert_eq!(arrays.len(), 1);
 }
+
+#[test]
+#[ignore = "needs the scheduler rigs"]
+fn slow_a_dependant_of_an_element_that_scancel_has_removed_runs_nothing() {
+    let site = Site::new(Kind::Slurm);
+    let array = site.submit("--hold --array 1-3", "true");
+    let array = Vec::from_iter(array.lines());
+    let orphan = site.submit(&format!("--after {}", array[0]), "touch ran");
+    let grandchild = site.submit(&format!("--after {orphan}"), "touch ran");
+    let child = site.submit(&format!("--after {}", array[1]), "true");
+    let [cancelled, rest @ ..] = [0, 1, 2].map(|place| site.job(array[place]));
+    // No btrun command comes between, which might remove the dependant in time.
+    site.ok(&format!("scancel {}", text(&cancelled, "native_id")));
+    for job in rest {
+        site.ok(&format!("scontrol release {}", text(&job, "native_id")));
+    }
+    site.await_empty_queue();
+    assert!(!site.has("ran"));
+    site.await_state(&child, "done");
+    for id in [orphan, grandchild] {
+        assert_eq!(site.await_state(&id, "failed")["reason"], "dependency");
+    }
+}
