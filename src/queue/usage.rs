@@ -100,10 +100,11 @@ impl UsageQuery<'_> {
             let usage = spool.usage(&self.period.range, self.period.splits_jobs)?;
             faults.extend(usage.faults);
             for job in usage.jobs.iter().filter(|job| matcher.matches(job)) {
-                if holds_pilots || job.is_allocation {
-                    self.add(job, &mut of_pilots);
-                } else {
+                if !holds_pilots && !job.is_allocation {
                     self.add(job, &mut of_jobs);
+                } else if !job.runs.is_empty() {
+                    // Most successors are cancelled unused, and never become an allocation.
+                    self.add(job, &mut of_pilots);
                 }
             }
             Ok(())

@@ -162,6 +162,11 @@ fn the_end_of_a_pilots_time_is_no_failure_and_an_idle_one_leaves() {
     eventually("the driver has left", || lab.drivers().is_empty());
     assert!(pilots(&lab).is_empty());
     lab.ok("btrun-q stats").prints("pilots");
+    // The last successor was cancelled unused.
+    let mut lines = lab.ok("btrun-q stats --by host --json").json();
+    lines.retain(|line| line["pilots"] == true);
+    assert_eq!(lines.len(), 1, "{lines:?}");
+    assert_eq!(lines[0]["jobs"], lines[0]["attempts"]);
 }
 
 #[test]
