@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::script::to_words;
 use super::units::{brief_duration, counted};
-use super::{Constraints, Resources, Spec};
+use super::{Constraints, PilotSize, Resources, Spec};
 
 /// The program of a workflow's controller.
 const CONTROLLER_PROGRAM: &str = "/proc/self/exe";
@@ -29,18 +29,21 @@ impl OwnerRules {
         self.default_time_ms.or(self.max_time_ms)
     }
 
+    /// That limit for a job in pilots of this size, if it runs in any. A shorter pilot ends the job
+    /// sooner, and with such a limit none would ever start it.
+    pub fn usual_time_in(&self, pilot: Option<&PilotSize>) -> Option<u64> {
+        let fits = |usual: &u64| pilot.is_none_or(|size| size.usable_ms >= *usual);
+        self.usual_time_ms().filter(fits)
+    }
+
     /// The time limit that the job is to be given, if it lacks one. A workflow's controller only
     /// waits for other jobs, and a further node ends with its parallel job, so they get none.
     pub fn time_to_give(&self, spec: &Spec, script: &[u8]) -> Option<u64> {
-        let usual = self.usual_time_ms()?;
+        let usual = self.usual_time_in(spec.pilots.as_ref().map(|pilots| &pilots.size))?;
         let is_controller = spec.needs.cores == 0
             && to_words(script).is_some_and(|words| words[0] == CONTROLLER_PROGRAM);
-        // Its pilot ends it sooner, and with such a limit none would ever start it.
-        let outlasts_pilot = (spec.pilots.as_ref()).is_some_and(|it| it.size.usable_ms < usual);
-        let is_exempt = is_controller
-            || outlasts_pilot
-            || spec.route.is_some()
-            || spec.universe_config().node_job.is_some();
+        let is_exempt =
+            is_controller || spec.route.is_some() || spec.universe_config().node_job.is_some();
         (spec.time_limit_ms.is_none() && !is_exempt).then_some(usual)
     }
 

@@ -57,6 +57,16 @@ fn rules_are_set_kept_and_lifted() {
 }
 
 #[test]
+fn the_owners_default_time_counts_for_a_scripts_signal() {
+    let lab = with_rules("--default-time 1h");
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH --signal=B:USR1@60\ntrue\n");
+    let submitted = lab.ok("btrun-submit job.sh");
+    assert!(!submitted.err.contains("--signal"), "{}", submitted.err);
+    rule(&lab, "--default-time none");
+    lab.ok("btrun-submit job.sh").says("gets no --signal");
+}
+
+#[test]
 fn a_private_spool_that_has_had_a_job_stays_private() {
     let lab = Lab::new();
     let id = lab.submit("--hold", "true");

@@ -54,7 +54,8 @@ impl BatchScript {
 
         let mut emulation = self.emulation(&spec, &options, &uses, &here)?;
         let mut environment = self.environment(&options, &placement)?;
-        let warnings = self.check_uses(&spec, &emulation, &uses, &environment, &placement)?;
+        let mut warnings = self.check_uses(&spec, &emulation, &uses, &environment, &placement)?;
+        warnings.extend(self.check_signal(&spec, &placement, submission)?);
         emulation.number = submission.take_numbers(emulation.numbers_needed(), is_dry_run)?;
         self.name_streams(&mut spec, &mut emulation, &options, job_count);
         if !placement.is_with(self.kind) {
@@ -250,12 +251,27 @@ impl BatchScript {
                 "{path}:{line}: {name} fails in a job that {title} does not run"
             ));
         }
-        if emulation.signal.is_some() && spec.time_limit_ms.is_none() {
-            warnings.push(format!(
-                "{path}: the job has no time limit, so it gets no --signal"
-            ));
-        }
         Ok(warnings)
+    }
+
+    /// The warning for a signal before a time limit that neither the job nor the spool's owner sets.
+    fn check_signal(
+        &self,
+        spec: &Spec,
+        placement: &Placement,
+        submission: &Submission,
+    ) -> Result<Option<String>> {
+        if self.request.signal.is_none() || placement.is_with(self.kind) {
+            return Ok(None);
+        }
+        let usual = (submission.owner_rules()?).usual_time_in(placement.pilot_size());
+        if spec.time_limit_ms.or(usual).is_some() {
+            return Ok(None);
+        }
+        let path = self.path.display();
+        Ok(Some(format!(
+            "{path}: the job has no time limit, so it gets no --signal"
+        )))
     }
 
     fn name_streams(
