@@ -16,9 +16,10 @@ use sha2::{Digest, Sha256};
 use super::bash::Script;
 use super::wrapper::file_name;
 use crate::calculation::{
-    Answer, Calculation, Listings, MAX_STOP_MARGIN, Running, STOP_SHARE, Seen, Sending, note_start,
+    Answer, Calculation, Listings, MAX_STOP_MARGIN, Running, STOP_SHARE, Seen, Sending,
+    folders_left, note_start,
 };
-use crate::job::{JobId, Outcome, Spec, TaskInfo};
+use crate::job::{Ending, JobId, Outcome, Spec, TaskInfo};
 
 /// Why the wrapper did not start a task.
 pub const EDITED: &str = "its input was edited while it waited, after its resources and files \
@@ -60,7 +61,9 @@ pub fn prepare_wrapper(
         .unwrap_or_default();
     let note = (spec.task.as_ref()).map_or(String::new(), |task| note_start(task.key()));
     let repair_code = sending.repair_code.unwrap_or_default();
+    let has_scratch = spec.task.as_ref().is_some_and(|task| task.has_scratch);
     script
+        .flag("btrun_has_scratch", has_scratch || !repair_code.is_empty())
         .variable("btrun_edited", file_name(id, spec, "edited"))
         .variable("btrun_number", sending.set_aside.number.max(1).to_string())
         .array("btrun_moves", &moves)
@@ -136,6 +139,16 @@ pub fn weigh_stop(running: &Running, id: JobId, spec: &Spec, outcome: &mut Outco
         b"restarted" => *outcome = Outcome::Vacated,
         b"obeyed" => running.weigh_stop(Answer::Obeyed, outcome),
         _ => running.weigh_stop(Answer::Unknown, outcome),
+    }
+}
+
+/// Adds to a task's ending where its files are, if it was killed before it could bring them back.
+pub fn tell_of_scratch(id: JobId, spec: &Spec, task: &TaskInfo, ending: &mut Ending) {
+    for folder in folders_left(&spec.workdir, task.key(), id) {
+        // A script that has failed to bring them back says so itself.
+        if !ending.outcome.to_string().contains(&folder) {
+            ending.remark(&format!("its scratch files were left in {folder}"));
+        }
     }
 }
 

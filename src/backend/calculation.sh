@@ -18,6 +18,7 @@ declare btrun_deadline                           # as in wrapper.sh
 declare btrun_stopped                            # the file that tells what came of that
 declare btrun_note_start btrun_stem              # to find its private folder, and what is back
 declare btrun_hands_back                         # 1 if btrun is to start it again, else 0
+declare btrun_has_scratch                        # 1 if its script makes a private folder, else 0
 
 # Fails if the scheduler starts the task again, and btrun can send it from its last geometry.
 # The arguments are the job's command.
@@ -31,6 +32,24 @@ btrun_refuse_restart() {
         return 1
     fi
     rm -f -- "$btrun_stopped"
+}
+
+# Ends a task that runs in the node's own scratch, if the scheduler is about to kill it. Its script
+# then has a twentieth of the limit $1, but at most 50 seconds, to bring its files back.
+btrun_end_before_kill() {
+    local now scratch
+    printf -v now '%(%s)T' -1
+    ((now >= btrun_deadline - ($1 < 1000 ? $1 / 20 : 50))) || return
+    IFS= read -r -d '' scratch <"$btrun_note_start$HOSTNAME"
+    [[ $scratch == /* && -f $scratch/.btrun-scratch-sent ]] && kill -TERM -- -$$
+} 2>/dev/null
+
+# Runs the task's script once more if it was cut off before it had emptied this start's scratch.
+# The arguments are the job's command.
+btrun_rescue_scratch() {
+    local note=$btrun_note_start$HOSTNAME
+    [[ $btrun_has_scratch == 1 && -f $note && ! $btrun_claim -nt $note ]] || return 0
+    env -- "$btrun_rescue_variable=1" "$@" </dev/null >>"$btrun_log" 2>&1
 }
 
 # Writes the stop file where the program runs, if that has started.

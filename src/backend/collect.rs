@@ -142,6 +142,7 @@ fn record(
     }
     if let Some((running, task)) = taken.running.zip(task) {
         calculation::weigh_stop(&running, job.id(), &job.spec, &mut ending.outcome);
+        calculation::tell_of_scratch(job.id(), &job.spec, task, &mut ending);
         running.end(&mut ending, &task.rules, job.status.clone().map(Into::into));
     }
     live::discard(&spool.claim_dir(claim));

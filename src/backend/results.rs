@@ -95,7 +95,13 @@ impl Results {
                 io::copy(&mut entry, &mut content)?;
                 streamed.push((content, path, Stream::BOTH[index]));
             } else {
-                let place = returns.place(&name, sent.contains(&name));
+                // A scratch folder that was left, and its note, are found only where they were.
+                let is_in_place = name.as_os_str().as_bytes().starts_with(b".btrun");
+                let place = if is_in_place {
+                    name.clone()
+                } else {
+                    returns.place(&name, sent.contains(&name))
+                };
                 let path = spec.workdir.join(&place);
                 receive(&mut entry, &path, &draft_name)
                     .with_context(|| format!("cannot write {}", path.display()))?;

@@ -184,6 +184,7 @@ pub fn wrapper(
         .variable("btrun_status", file_name(*id, spec, "status"))
         .variable("btrun_usage", file_name(*id, spec, "usage"))
         .variable("btrun_limit", limit.to_string())
+        .flag("btrun_is_killed_at_limit", properties.kills_at_limit)
         .flag("btrun_is_alone", request.nodes == 1)
         .code(include_str!("usage.sh"))
         .variable("btrun_log", own("err"))

@@ -10,6 +10,7 @@ declare btrun_has_copy                              # 1 if its files were sent t
 declare btrun_returned btrun_returned_variable      # where a task lists what is back from scratch
 declare btrun_reserved_codes                        # exit codes that mean something to the scheduler
 declare btrun_limit                                 # the time limit in seconds, or 0
+declare btrun_is_killed_at_limit                    # 1 if no TERM comes before that KILL, else 0
 
 btrun_tag=$1
 shift
@@ -97,6 +98,9 @@ exec {btrun_from_watcher}<&"${btrun_watcher[0]}"
 # Not `wait`: if a signal comes just as the job ends, that can lose the job and block for ever.
 # The watcher prints nothing, so the read is a pause that starts no process.
 while kill -0 "$btrun_pid" 2>/dev/null; do
+    if [[ $btrun_output ]] && ((btrun_is_killed_at_limit && btrun_limit && !btrun_termed)); then
+        btrun_end_before_kill "$btrun_limit"
+    fi
     btrun_pause=1
     ((SECONDS > 10)) || btrun_pause=0.1
     read -r -t "$btrun_pause" -u "$btrun_from_watcher" _ || (($? > 128)) || sleep 1
@@ -112,6 +116,7 @@ btrun_pid=
 exec {btrun_to_watcher}>&-
 read -r -t 10 -u "$btrun_from_watcher" _
 
+[[ ! $btrun_output ]] || btrun_rescue_scratch "$@"
 [[ ! $btrun_output ]] || btrun_end_stop_timer
 sync -- "$btrun_out" "$btrun_err" ${btrun_output:+"$btrun_output"} 2>/dev/null
 echo "$btrun_code $(date +%s) $btrun_termed" >"$btrun_status.part" &&

@@ -40,7 +40,7 @@ pub use reads::{Change, Seen};
 pub use record::{Ended, Recipe, Record, Run, SchedulerJob};
 pub use repair::{Found, RepairPolicy, Repairs, Room, TypeArguments};
 pub use running::Running;
-pub use scratch::{SCRATCH_CODE, note_start, private_folder};
+pub use scratch::{SCRATCH_CODE, folders_left, note_start, private_folder};
 pub use set_aside::SetAside;
 pub use settings::{Settings, StatedTarget};
 pub use soft_stop::{Answer, Asked, MAX_STOP_MARGIN, STOP_SHARE, stop_margin};

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::store::read_small;
-use crate::job::{Digest, JobId};
+use crate::job::{Digest, JobId, TextPath};
 
 /// The shell code that makes a private folder, and brings the results back from it.
 pub const SCRATCH_CODE: &str = include_str!("scratch.sh");
@@ -26,24 +26,39 @@ fn notes(home: &Path, key: Digest) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The folder that a note names and the one below it to run in, if this user's `job` wrote it.
+fn read_note(note: &Path, job: JobId) -> Option<[PathBuf; 2]> {
+    let (text, owner) = read_small(note, MAX_NOTE_BYTES).ok()?;
+    let fields: Vec<&[u8]> = text.split(|byte| *byte == 0).collect();
+    let [scratch, inner, id, ..] = fields[..] else {
+        return None;
+    };
+    let is_own = owner == nix::unistd::geteuid().as_raw() && id == job.to_string().as_bytes();
+    is_own.then(|| [scratch, inner].map(|path| OsStr::from_bytes(path).into()))
+}
+
+/// The private folders that `job` has not emptied: as `HOST:PATH`, unless they lie in `home`.
+pub fn folders_left(home: &Path, key: Digest, job: JobId) -> Vec<String> {
+    let start = note_start(key);
+    let place = |note: PathBuf| {
+        let [scratch, _] = read_note(&note, job)?;
+        let host = note.file_name()?.to_str()?.strip_prefix(&start)?;
+        Some(match scratch.strip_prefix(".") {
+            Ok(inside) => TextPath::escaped(home.join(inside)),
+            Err(_) => format!("{host}:{}", TextPath::escaped(&scratch)),
+        })
+    };
+    notes(home, key).into_iter().filter_map(place).collect()
+}
+
 /// The private folder in which `job` runs, or was running when it was cut off, if this host sees it.
 pub fn private_folder(home: &Path, key: Digest, job: JobId) -> Option<PathBuf> {
     let folder_in = |note: PathBuf| {
-        let (text, owner) = read_small(&note, MAX_NOTE_BYTES).ok()?;
-        let fields: Vec<&[u8]> = text.split(|byte| *byte == 0).collect();
-        let [scratch, inner, id, ..] = fields[..] else {
-            return None;
-        };
-        let scratch = home.join(OsStr::from_bytes(scratch));
-        let is_own = owner == nix::unistd::geteuid().as_raw() && id == job.to_string().as_bytes();
+        let [scratch, inner] = read_note(&note, job)?;
+        let scratch = home.join(scratch);
         // Only a folder that the command runs in has this list.
         let filled = scratch.join(".btrun-scratch-sent").metadata().ok()?;
-        is_own.then(|| {
-            (
-                filled.modified().ok(),
-                scratch.join(OsStr::from_bytes(inner)),
-            )
-        })
+        Some((filled.modified().ok(), scratch.join(inner)))
     };
     // A job that has moved between hosts may have left one on each.
     let folders = notes(home, key).into_iter().filter_map(folder_in);

@@ -49,6 +49,7 @@ const PROPERTIES: Properties = Properties {
     refuses_needless_hold: true,
     // KILL reaches the others only minutes later.
     signals_only_wrapper: true,
+    kills_at_limit: false,
     reserved_exit_codes: &[],
 };
 

@@ -165,6 +165,8 @@ pub struct Properties {
     pub refuses_needless_hold: bool,
     /// Whether its TERM reaches the wrapper alone, which then has to pass it on.
     pub signals_only_wrapper: bool,
+    /// Whether it sends KILL at the time limit, with no TERM before it.
+    pub kills_at_limit: bool,
     /// The exit codes that it gives a meaning of its own, which the wrapper must not pass on.
     pub reserved_exit_codes: &'static [u8],
 }

@@ -79,3 +79,48 @@ fn cpu_time_and_peak_memory_are_recorded() {
     );
     assert!(job["cpu_seconds"].as_f64().unwrap() > 0.0, "{job}");
 }
+
+/// Starts `a.in`, which writes a file in scratch. Returns its script's process and that folder.
+fn start_in_scratch(lab: &Lab) -> (i32, String) {
+    let up = lab.dir.join("up");
+    let conf = format!(
+        "SUFFIX=in\nSCRATCH={}\n[RUN_CMD_TEMPLATE]\n\
+         echo kept >restart; echo $$ $BTRUN_SCRATCH >'{}'; sleep 600\n",
+        lab.home.join("scratch").display(),
+        up.display()
+    );
+    lab.write(lab.home.join(".bane/task/envs/t.conf"), conf);
+    for name in ["a.in", "b.in"] {
+        lab.write(format!("work/{name}"), "");
+    }
+    lab.ok("btrun task -t t -B work/a.in");
+    let up = lab.await_file("up");
+    let (script, scratch) = up.split_once(' ').unwrap();
+    (script.parse().unwrap(), scratch.into())
+}
+
+#[test]
+fn a_killed_task_names_the_scratch_folder_that_keeps_its_files() {
+    let lab = pbs::cluster_over_ssh();
+    let (_, scratch) = start_in_scratch(&lab);
+    let group: i32 = lab.await_file("pbs/jobs/0/pid").parse().unwrap();
+    signal(-group, Signal::SIGKILL);
+    pbs::await_forgotten(&lab);
+    lab.run("btrun-q wait").exits(1);
+    let node = lab.ok("uname -n").out;
+    let place = format!("were left in {}:{scratch}", node.trim());
+    let job = lab.jobs().remove(0);
+    assert!(text(&job, "message").ends_with(&place), "{job}");
+    assert_eq!(lab.read(format!("{scratch}/restart")), "kept\n");
+}
+
+#[test]
+fn the_wrapper_brings_back_what_a_killed_script_has_in_scratch() {
+    let lab = pbs::cluster("pbs");
+    let (script, scratch) = start_in_scratch(&lab);
+    signal(script, Signal::SIGKILL);
+    pbs::await_forgotten(&lab);
+    lab.run("btrun-q wait").exits(1);
+    assert_eq!(lab.read("work/a/restart"), "kept\n");
+    assert!(!lab.has(scratch));
+}

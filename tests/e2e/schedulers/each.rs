@@ -341,3 +341,18 @@ macro_rules! on_each_scheduler {
 }
 
 on_each_scheduler!(slurm: Kind::Slurm, sge: Kind::Sge, condor: Kind::Condor);
+
+#[test]
+#[ignore = "needs the scheduler rigs"]
+fn slow_files_come_back_from_scratch_before_grid_engine_kills_at_the_limit() {
+    let site = Site::new(Kind::Sge);
+    let conf = "SUFFIX=in\nSCRATCH=true\n[RUN_CMD_TEMPLATE]\necho kept >a.restart; sleep 600\n";
+    site.write(site.home.join(".bane/task/envs/t.conf"), conf);
+    site.write("a.in", "");
+    site.ok("btrun task -t t --time 100s");
+    site.await_state(text(&site.jobs()[0], "id"), "running");
+    site.await_file("a.restart");
+    site.run("btrun-q wait").exits(1);
+    assert_eq!(site.jobs()[0]["reason"], "timeout");
+    assert_eq!(site.read("a.restart"), "kept\n");
+}

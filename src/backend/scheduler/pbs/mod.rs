@@ -58,6 +58,7 @@ const OPEN_PBS: Properties = Properties {
     holds_dependants: true,
     refuses_needless_hold: false,
     signals_only_wrapper: false,
+    kills_at_limit: false,
     reserved_exit_codes: &[],
 };
 

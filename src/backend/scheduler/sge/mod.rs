@@ -57,6 +57,7 @@ const PROPERTIES: Properties = Properties {
     holds_dependants: true,
     refuses_needless_hold: false,
     signals_only_wrapper: false,
+    kills_at_limit: true,
     // It reruns a job that exits with 99, and parks one that exits with 100.
     reserved_exit_codes: &[99, 100],
 };

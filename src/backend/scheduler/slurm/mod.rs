@@ -74,6 +74,7 @@ const PROPERTIES: Properties = Properties {
     holds_dependants: false,
     refuses_needless_hold: false,
     signals_only_wrapper: false,
+    kills_at_limit: false,
     reserved_exit_codes: &[],
 };
 

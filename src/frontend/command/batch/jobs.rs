@@ -254,7 +254,7 @@ impl BatchScript {
         Ok(warnings)
     }
 
-    /// The warning for a signal before a time limit that neither the job nor the spool's owner sets.
+    /// The warning for `--signal`, if neither the job nor the spool's owner sets a time limit.
     fn check_signal(
         &self,
         spec: &Spec,
