@@ -41,10 +41,8 @@ btrun_signal_handlers() {
 # Passes on a signal by which a scheduler warns a job. A task's script has no use for it, and most
 # programs would die of it, so there it goes only to those that have a handler.
 btrun_pass_on() {
-    if [[ ! $btrun_pid ]]; then
-        return
-    elif [[ $btrun_output ]]; then
-        # In a subshell: a `read` in a trap takes the time-out from the `read` that it interrupts.
+    if [[ $btrun_output ]]; then
+        # In a subshell, which further signals do not interrupt.
         (btrun_signal_handlers "$1" "$btrun_pid")
     else
         kill -s "$1" "$btrun_pid" 2>/dev/null

@@ -30,10 +30,13 @@ keep_stream_aside() {
     esac
 }
 
+# A trap only notes its signal. It runs within a `read`, whose time-out can break into whatever it
+# does, even into a subshell, which then goes on as a second wrapper.
 btrun_pid='' btrun_from_watcher=
+declare -A btrun_signals
 for btrun_signal in USR1 USR2 XCPU ALRM URG HUP INT; do
     # shellcheck disable=SC2064
-    trap "btrun_was_interrupted=1; btrun_pass_on $btrun_signal" "$btrun_signal"
+    trap "btrun_was_interrupted=1 btrun_signals[$btrun_signal]=1" "$btrun_signal"
 done
 
 # shellcheck disable=SC2034 # for usage.sh and calculation.sh
@@ -84,6 +87,8 @@ if ((btrun_passes_term)); then
 else
     trap 'btrun_termed=1 btrun_was_interrupted=1' TERM
 fi
+# The job cannot yet have a handler for a signal that came before it.
+btrun_signals=()
 # In the background, since a trap waits for a command in the foreground.
 (
     trap - INT QUIT
@@ -98,6 +103,10 @@ exec {btrun_from_watcher}<&"${btrun_watcher[0]}"
 # Not `wait`: if a signal comes just as the job ends, that can lose the job and block for ever.
 # The watcher prints nothing, so the read is a pause that starts no process.
 while kill -0 "$btrun_pid" 2>/dev/null; do
+    for btrun_signal in "${!btrun_signals[@]}"; do
+        unset "btrun_signals[$btrun_signal]"
+        btrun_pass_on "$btrun_signal"
+    done
     if [[ $btrun_output ]] && ((btrun_is_killed_at_limit && btrun_limit && !btrun_termed)); then
         btrun_end_before_kill "$btrun_limit"
     fi
@@ -111,7 +120,6 @@ while ((btrun_was_interrupted)); do
     wait "$btrun_pid"
     btrun_code=$?
 done
-btrun_pid=
 # The watcher takes a last look and ends.
 exec {btrun_to_watcher}>&-
 read -r -t 10 -u "$btrun_from_watcher" _
