@@ -24,6 +24,13 @@ btrun_read_stat() {
     read -r line 2>/dev/null <"/proc/$1/stat" && read -ra btrun_stat <<<"${line##*) }"
 }
 
+# Whether the job's first process has yet to end. Bash can miss a SIGCHLD, and then leaves it as a
+# zombie, which `kill` still finds.
+btrun_job_lives() {
+    kill -0 "$btrun_pid" 2>/dev/null || return
+    ! btrun_read_stat "$btrun_pid" || [[ ${btrun_stat[0]} != Z ]]
+}
+
 # Sends the signal $1 to the topmost processes below $2 that have a handler for it.
 btrun_signal_handlers() {
     local child bit=$((1 << ($(kill -l "$1") - 1)))

@@ -102,7 +102,7 @@ exec {btrun_from_watcher}<&"${btrun_watcher[0]}"
 
 # Not `wait`: if a signal comes just as the job ends, that can lose the job and block for ever.
 # The watcher prints nothing, so the read is a pause that starts no process.
-while kill -0 "$btrun_pid" 2>/dev/null; do
+while btrun_job_lives; do
     for btrun_signal in "${!btrun_signals[@]}"; do
         unset "btrun_signals[$btrun_signal]"
         btrun_pass_on "$btrun_signal"

@@ -29,6 +29,25 @@ fn a_warning_signal_reaches_the_job_and_ends_nothing() {
 }
 
 #[test]
+#[ignore = "needs strace, and root to attach it"]
+fn slow_a_job_ends_though_bash_has_missed_its_end() {
+    let lab = pbs::cluster("pbs");
+    let id = lab.submit("-B", &format!("echo $PPID >up; {}", until_exists("go")));
+    let wrapper = wrapper(&lab);
+    // The look that follows the job's SIGCHLD finds no child that has ended.
+    let line = format!("strace -o trace -e wait4 -e inject=wait4:retval=0:when=1 -p {wrapper}");
+    let mut strace = lab.line(&line).spawn().unwrap();
+    eventually("strace is attached", || {
+        !lab.read(format!("/proc/{wrapper}/status"))
+            .contains("TracerPid:\t0\n")
+    });
+    lab.write("go", "");
+    lab.ok(&format!("btrun-q wait {id}"));
+    strace.wait().unwrap();
+    assert!(lab.read("trace").contains("INJECTED"));
+}
+
+#[test]
 fn in_a_task_a_warning_signal_reaches_only_a_program_that_handles_it() {
     let lab = pbs::cluster("pbs");
     let program = format!(

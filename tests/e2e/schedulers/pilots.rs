@@ -12,7 +12,7 @@ fn scaled(count: usize) -> usize {
 
 /// Like `eventually`, for what takes minutes.
 fn await_long(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(3600);
+    let deadline = Instant::now() + Duration::from_secs(900);
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(500));
