@@ -96,7 +96,7 @@ impl Files {
     }
 
     fn add_mentioned<'a>(&mut self, dir: &Path, arguments: impl Iterator<Item = &'a [u8]>) {
-        for word in arguments.flat_map(|argument| argument.fields()) {
+        for word in arguments.flat_map(|argument| argument.fields_with(char::is_whitespace)) {
             let file = dir.join(OsStr::from_bytes(word));
             if file.is_file() {
                 self.add(file, Role::Mentioned);

@@ -49,7 +49,9 @@ fn by_second_mount(script: &str) -> String {
         {script}"#
     );
     let steps = shlex::try_quote(&steps).unwrap();
-    format!("export -f start_worker in_background; export site lease; unshare -m bash -ec {steps}")
+    format!(
+        "export -f start_worker start_worker_with in_background; export site lease; unshare -m bash -ec {steps}"
+    )
 }
 
 #[test]
