@@ -85,6 +85,13 @@ impl Demand {
         })
     }
 
+    /// Whether a job runs or could start. One that is being recovered is on its way from the one
+    /// to the other, and that is just when a successor is needed.
+    pub fn has_work(&self, spool: &Spool) -> Result<bool> {
+        let is_claimed = |job: &Entry| matches!(job, Entry::Claimed(_));
+        Ok(self.jobs.iter().any(is_claimed) || self.ready(spool)?.oldest.is_some())
+    }
+
     pub fn has_blocked_jobs(&self) -> bool {
         (self.jobs.iter()).any(|job| is_in(job, Area::Blocked))
     }

@@ -177,8 +177,7 @@ impl Round<'_> {
     fn cancel_needless(&self, pilots: &[Pilot], pools: &BTreeMap<String, Demand>) -> Result<bool> {
         let mut has_work = HashMap::new();
         for (pool, demand) in pools {
-            let is_busy = demand.claims().next().is_some();
-            has_work.insert(pool, is_busy || demand.ready(self.spool)?.oldest.is_some());
+            has_work.insert(pool, demand.has_work(self.spool)?);
         }
         let mut has_cancelled = false;
         for pilot in pilots {

@@ -152,6 +152,29 @@ fn a_successor_goes_on_where_nothing_may_submit() {
 }
 
 #[test]
+fn a_successor_stays_while_the_only_job_is_being_recovered() {
+    let lab = cluster("pbs");
+    lab.submit(&format!("{ONE} --spool spool"), &gated("a"));
+    eventually("it has started", || starts(&lab) == ["a"]);
+    let mut frozen = lab.processes();
+    frozen.retain(|(_, name)| name.starts_with("btrun"));
+    frozen
+        .iter()
+        .for_each(|(pid, _)| signal(*pid, Signal::SIGSTOP));
+    let names = lab.names_in("spool/cur");
+    let claim = names.iter().find(|name| name.contains(",run")).unwrap();
+    let mut fields: Vec<String> = claim.split(',').map(String::from).collect();
+    fields[3] = format!("recover.{}", fields[2]);
+    let cur = lab.dir.join("spool/cur");
+    std::fs::rename(cur.join(claim), cur.join(fields.join(","))).unwrap();
+    let hosts = lab.ok("btrun-q hosts --json --spool spool").json();
+    assert!(
+        hosts.iter().any(|line| line["follows"].is_string()),
+        "{hosts:?}"
+    );
+}
+
+#[test]
 fn the_end_of_a_pilots_time_is_no_failure_and_an_idle_one_leaves() {
     let lab = cluster("pbs");
     let script = "[ $BTRUN_ATTEMPT -gt 1 ] || sleep 600";
