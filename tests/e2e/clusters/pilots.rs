@@ -167,6 +167,8 @@ fn a_successor_stays_while_the_only_job_is_being_recovered() {
     fields[3] = format!("recover.{}", fields[2]);
     let cur = lab.dir.join("spool/cur");
     std::fs::rename(cur.join(claim), cur.join(fields.join(","))).unwrap();
+    // It tops the pilots up.
+    lab.ok("btrun-q ls --spool spool");
     let hosts = lab.ok("btrun-q hosts --json --spool spool").json();
     assert!(
         hosts.iter().any(|line| line["follows"].is_string()),
