@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::claim::{describe_damage, is_damage};
+use super::claim::{describe_damage, is_damage, record_path};
 use super::disk::Durability;
 use super::error::Optional;
 use super::{CANCEL_FILE, Claim, Entry, Purpose, Race, Result, Spool, Waiting};
@@ -54,6 +54,11 @@ impl Spool {
             // Its holder had ended the job, and may have freed its key, before a power cut undid
             // the last rename.
             Purpose::Recover { lost } if lost != claim.token && self.has_own_ending(claim)? => {
+                // The new name points to that record, which must not be lost without it. A job
+                // with no record counts as never started.
+                let dir = self.claim_dir(claim);
+                self.sync(&record_path(&dir, claim.token)).optional()?;
+                self.sync(&dir).optional()?;
                 Purpose::Recover { lost: claim.token }
             }
             other => other,

@@ -132,6 +132,11 @@ fn a_sample_of_schedules_keeps_every_promise() {
 }
 
 #[test]
+fn a_chain_of_killed_recoverers_and_power_cuts_starts_no_finished_job_again() {
+    expect_promises_kept(26_524..26_525);
+}
+
+#[test]
 #[ignore = "takes minutes, even in a release build"]
 fn a_hundred_thousand_schedules_keep_every_promise() {
     expect_promises_kept(0..100_000);
