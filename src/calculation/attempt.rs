@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::content::{Digester, Fingerprint};
+use super::content::Digester;
 use super::layout::Layout;
 use super::names::Names;
 use super::reads::side_files;
@@ -22,7 +22,6 @@ use super::travel::{self, FileList};
 use super::{
     CalculationSpec, Listings, Record, Repairs, Run, Running, SetAside, Store, StoredRecord,
 };
-use crate::chem::judge::as_left;
 use crate::chem::shown;
 use crate::job::units::counted;
 use crate::job::{Digest, JobId, Rules, Spec, Token};
@@ -286,7 +285,7 @@ impl Calculation {
         let is_whole = record.kept_as().is_none();
         if let Some(earlier) = &mut record.run {
             if earlier.ended.is_none() {
-                earlier.end_as_lost(self.output_fingerprint(), &plan.left);
+                earlier.end_as_lost(self.spec.output_fingerprint(&self.home), &plan.left);
             }
             if !is_own {
                 earlier.disown();
@@ -324,15 +323,6 @@ impl Calculation {
             ..earlier.clone()
         };
         (self.store).save_kept(&self.spec.output, &earlier, number, self.umask)
-    }
-
-    /// The output, which the run may have gzipped.
-    pub(super) fn output_as_left(&self) -> PathBuf {
-        as_left(&self.home.join(&*self.spec.output))
-    }
-
-    pub(super) fn output_fingerprint(&self) -> Option<Fingerprint> {
-        Fingerprint::of_output(&self.output_as_left()).ok()
     }
 
     /// The program obeys its header, so it must not start under a reservation made for another.

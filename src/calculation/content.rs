@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::compiled;
 use super::store::{Store, read_small};
-use crate::chem::judge::is_packed;
+use crate::chem::packed::is_packed;
 use crate::job::Digest;
 use crate::os::text_file::{self, MIB};
 

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use super::listing::Listing;
 use super::store::FOLDER;
 use super::{CalculationSpec, FileRules};
-use crate::chem::judge::packed_name;
+use crate::chem::packed::packed_name;
 
 /// What may follow a stem in the names of its files.
 const SEPARATORS: &[u8] = b"._-";

@@ -69,7 +69,7 @@ impl Running {
         }
         self.run.products = products;
         products::sync(home, &self.run.products)?;
-        crate::os::files::sync_file(&self.calculation.output_as_left())
+        crate::os::files::sync_file(&self.calculation.spec.output_as_left(home))
     }
 
     /// Takes no product for the run's own that has changed later than `marker`, a file that the run
@@ -112,7 +112,7 @@ impl Running {
         self.run.ended = Some(Ended {
             outcome: ending.outcome.clone(),
             at: ending.finished_at,
-            output: calculation.output_fingerprint(),
+            output: calculation.spec.output_fingerprint(&calculation.home),
             judged_by: rules.digest(),
             disturbed: self.disturbed.clone(),
             at_scheduler,

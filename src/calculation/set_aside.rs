@@ -16,7 +16,7 @@ use super::layout::{Layout, first_name};
 use super::names::Names;
 use super::products::{Ownership, Product, sync_tree};
 use super::snapshot::{Entry, Snapshot, entry_at};
-use crate::chem::judge::{as_left, packed_name};
+use crate::chem::packed::packed_name;
 use crate::chem::shown;
 use crate::job::Digest;
 use crate::os::files::sync_folder;
@@ -55,7 +55,7 @@ impl SetAside {
             None => Vec::new(),
         };
         // A run that btrun did not see has left files that no record tells of.
-        let output = Fingerprint::of_output(&as_left(&home.join(&*spec.output))).ok();
+        let output = spec.output_fingerprint(home);
         let is_its_output = |run: &Run| run.ended.as_ref().is_none_or(|end| end.output == output);
         let is_after_unknown_run = match earlier {
             Some(run) => output.is_some() && !is_its_output(run),

@@ -11,8 +11,9 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{CommandNames, Recipe, RepairPolicy};
+use super::{CommandNames, Fingerprint, Recipe, RepairPolicy};
 use crate::chem::judge::Pattern;
+use crate::chem::packed::as_left;
 use crate::job::TextPath;
 
 /// The start of the script's line that holds the specification.
@@ -101,6 +102,16 @@ impl CalculationSpec {
         json.map(serde_json::from_slice)
             .transpose()
             .context("its script does not describe its calculation")
+    }
+
+    /// Where a run in the folder `home` has left its output.
+    pub(super) fn output_as_left(&self, home: &Path) -> PathBuf {
+        as_left(&home.join(&*self.output))
+    }
+
+    /// That of the output in `home`, if one can be read.
+    pub(super) fn output_fingerprint(&self, home: &Path) -> Option<Fingerprint> {
+        Fingerprint::of_output(&self.output_as_left(home)).ok()
     }
 
     /// Whether one of a type's globs matches `path`.

@@ -10,6 +10,7 @@ pub mod judge;
 mod orca;
 
 pub mod output;
+pub mod packed;
 pub mod repair;
 pub mod spin;
 pub mod thermo;

@@ -14,8 +14,9 @@ use super::limits::Excess;
 use super::start::Started;
 use super::starter::{EVICT_SIGNAL, Exit};
 use super::watch::{Ended, Interruption};
-use crate::chem::judge::{Depth, Judge, Verdict, as_left};
+use crate::chem::judge::{Depth, Judge, Verdict};
 use crate::chem::output::last_words::{LastWords, Weight, end_of};
+use crate::chem::packed::as_left;
 use crate::job::units::brief_duration;
 use crate::job::{Ending, Outcome, Reason, Spec, TaskInfo, signal_name};
 

@@ -13,6 +13,7 @@ use backwards::{Chunk, Chunks};
 pub use pattern::Pattern;
 
 use super::output::{self, Ending, Format, Report};
+use super::packed::is_packed;
 use crate::job::{ReaderRole, Rules};
 
 /// How a calculation ended, by its output. A bad ending comes with the line that shows it.
@@ -271,26 +272,6 @@ fn open_regular(path: &Path) -> io::Result<File> {
     io::copy(&mut flate2::read::MultiGzDecoder::new(file), &mut plain)?;
     plain.rewind()?;
     Ok(plain)
-}
-
-/// Whether the file's name says that it is gzipped.
-pub fn is_packed(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|suffix| suffix.eq_ignore_ascii_case("gz"))
-}
-
-/// The name that gzip gives a file.
-pub fn packed_name(path: &Path) -> PathBuf {
-    path.with_added_extension("gz")
-}
-
-/// Where a run has left `output`: under that name, or gzipped by its own command.
-pub fn as_left(output: &Path) -> PathBuf {
-    let packed = packed_name(output);
-    if !output.exists() && packed.is_file() {
-        return packed;
-    }
-    output.into()
 }
 
 #[cfg(test)]

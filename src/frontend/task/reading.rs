@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::search::is_input_of;
 use super::{Input, TaskType};
 use crate::calculation::read_start;
-use crate::chem::judge::{Depth, Judgement, Verdict, is_packed, last_numbers};
+use crate::chem::judge::{Depth, Judgement, Verdict, last_numbers};
 use crate::chem::output::{self, Cause, Report};
+use crate::chem::packed::is_packed;
 
 /// The suffixes that people give any program's output.
 const OUTPUT_SUFFIXES: [&str; 2] = ["log", "out"];

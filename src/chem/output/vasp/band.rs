@@ -7,6 +7,7 @@ use super::super::lines::{self, Source};
 use super::super::text::{integer, words};
 use super::super::{Ending, Fault, Report, Step, read_as};
 use super::FORMAT;
+use crate::chem::packed::as_left;
 
 /// The most images that a band is taken to have.
 const MAX_IMAGES: usize = 999;
@@ -28,15 +29,7 @@ pub fn band_outputs(folder: &Path) -> io::Result<Vec<PathBuf>> {
         let message = format!("the INCAR asks for more than {MAX_IMAGES} IMAGES");
         return Err(io::Error::new(ErrorKind::InvalidData, message));
     }
-    let outputs = (1..=images).map(|image| {
-        let plain = folder.join(format!("{image:02}/OUTCAR"));
-        let packed = plain.with_extension("gz");
-        if !plain.exists() && packed.exists() {
-            packed
-        } else {
-            plain
-        }
-    });
+    let outputs = (1..=images).map(|image| as_left(&folder.join(format!("{image:02}/OUTCAR"))));
     Ok(outputs.collect())
 }
 
