@@ -178,20 +178,8 @@ fn a_long_kill_storm_loses_nothing() {
 fn a_submit_does_not_count_on_a_worker_that_left_during_its_syncs() {
     let lab = Lab::new();
     let mut worker = lab.worker("btrun-worker");
-    let pausing = "strace -o trace -e trace=fsync -e inject=fsync:signal=SIGSTOP:when=1";
-    let mut submit = lab.spawn(
-        &format!("{pausing} sh -c 'echo $$ > pid; exec btrun-submit -- true'"),
-        "submit.log",
-    );
-    eventually("the submit pauses", || {
-        lab.has("trace") && lab.read("trace").contains("stopped by SIGSTOP")
-    });
+    let submit = lab.pause("btrun-submit -- true", "fsync", None, 1).unwrap();
     signal(worker.pid(), Signal::SIGTERM);
     worker.wait();
-    signal(lab.read("pid").trim().parse().unwrap(), Signal::SIGCONT);
-    assert_eq!(submit.wait(), Some(0));
-    assert!(
-        lab.read("submit.log")
-            .contains("no worker can run this now")
-    );
+    assert!(submit.finish().contains("no worker can run this now"));
 }

@@ -100,6 +100,15 @@ pub fn queue_controller(
     Ok(id)
 }
 
+/// Notes that the stage has no controller. The caller has the lock, and has submitted all that was
+/// due: until then, the noted controller is what tells later stages that their parents are coming.
+pub fn forget_controller(stage: &mut Stage) -> Result<()> {
+    if stage.definition.controller.take().is_some() {
+        stage.store().save_stage(&stage.definition)?;
+    }
+    Ok(())
+}
+
 struct AcceptedId(Option<JobId>);
 
 impl SubmitObserver for AcceptedId {

@@ -10,7 +10,8 @@ mod step;
 mod wake;
 
 pub use controller::{
-    CONTROLLER_FLAG, ControllerArgs, Pace, queue_controller, submitters_variables,
+    CONTROLLER_FLAG, ControllerArgs, Pace, forget_controller, queue_controller,
+    submitters_variables,
 };
 pub use later::LaterJobs;
 pub use step::{Action, Orders, Step, Writing};

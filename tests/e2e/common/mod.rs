@@ -6,6 +6,7 @@ mod commands;
 pub mod json;
 pub mod optimisations;
 pub mod pages;
+mod pause;
 pub mod rigs;
 pub mod scarcity;
 pub mod storm;

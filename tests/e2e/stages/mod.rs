@@ -2,6 +2,7 @@
 
 mod changes;
 mod inputs;
+mod races;
 pub mod study;
 mod waits;
 

@@ -73,7 +73,7 @@ pub fn run(args: &Args, mut aim: Aim) -> Result<Exit> {
     let step = Step::new(&defined, submission.spool(), &orders)?;
     let jobs = check(args, &queue, &stage, &step, &mut submission)?;
     if !aim.leaves_definition {
-        store_definition(&mut stage, step.waiting() > 0)?;
+        store_definition(&stage)?;
     }
     explain::report_sources(&stage, &step);
     carry_out(args, &aim, stage, &step, &jobs, &mut submission, lock)
@@ -105,6 +105,9 @@ fn carry_out(
     }
     let mut plan = step.plan(args.choices(), true, submission)?;
     let spool = submit(args, &queue, &mut plan, submission)?;
+    if !has_controller && !aim.leaves_definition {
+        stage::forget_controller(&mut stage)?;
+    }
     explain::print_others(step, args.style())?;
     let mut later = LaterJobs::after(&stage);
     drop(lock);
@@ -188,11 +191,7 @@ fn check(
 }
 
 /// Stores the definition, and tells the source folders of it.
-fn store_definition(stage: &mut Stage, needs_controller: bool) -> Result<()> {
-    // Otherwise the last one stays noted until the new one is, so that later stages go on waiting.
-    if !needs_controller {
-        stage.definition.controller = None;
-    }
+fn store_definition(stage: &Stage) -> Result<()> {
     stage.store().save_stage(&stage.definition)?;
     for source in stage.source_folders() {
         let store = Store::of(&source);

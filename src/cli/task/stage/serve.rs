@@ -15,7 +15,9 @@ use crate::cli::{Btrun, Command};
 use crate::frontend::task::stage::Stage;
 use crate::job::JobId;
 use crate::queue::{Autostart, Queue, Submission, enclosing_job};
-use crate::workflow::stage::{ControllerArgs, Orders, Pace, Step, submitters_variables};
+use crate::workflow::stage::{
+    ControllerArgs, Orders, Pace, Step, forget_controller, submitters_variables,
+};
 
 /// After a failed step, such as on a cluster that does not answer, the pause doubles up to this.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(300);
@@ -106,8 +108,7 @@ fn step(args: &Args, controller: &ControllerArgs, queue: &Queue) -> Result<(Next
         return Ok((Next::Wait(jobs), took));
     }
     super::explain::report_left(&step, args.style());
-    stage.definition.controller = None;
-    store.save_stage(&stage.definition)?;
+    forget_controller(&mut stage)?;
     let next = if has_rejects {
         Next::EndWithRejects
     } else {

@@ -51,18 +51,13 @@ impl Scanner<'_> {
             .filter(|input| is_stated(input))
             .filter(is_input);
         let sure: Vec<&Input> = self.found.inputs.iter().chain(sure).collect();
-        let kept_output = |input: &&Input| {
-            if input.output.exists() {
-                Some(input.output.clone())
-            } else {
-                input.output_elsewhere()
-            }
-        };
+        let kept_elsewhere =
+            |input: &&Input| (!input.output.exists()).then(|| input.output_elsewhere())?;
+        let elsewhere = parallel::map(&sure, kept_elsewhere).into_iter().flatten();
+        // Also those that are not there: a job may write one before its folder is listed.
+        let own = sure.iter().map(|input| input.output.clone());
         let accounted = Accounted {
-            outputs: parallel::map(&sure, kept_output)
-                .into_iter()
-                .flatten()
-                .collect(),
+            outputs: own.chain(elsewhere).collect(),
             inputs: sure.iter().map(|input| input.path.clone()).collect(),
         };
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::sight::{Sight, Unfinished};
 use super::{InputStatus, Inquiry, Status};
 use crate::calculation::{Change, Fingerprint, Recipe, Repairs, Run, StoredRecord};
 use crate::chem::judge::{Depth, Verdict};
@@ -11,7 +12,7 @@ use crate::chem::{shown, spin};
 use crate::frontend::task::Input;
 use crate::frontend::task::reading::Facts;
 use crate::frontend::task::search::is_input_of;
-use crate::job::{FileStamp, JobId, Outcome, Reason, State, excerpt};
+use crate::job::{JobId, Outcome, Reason, State, excerpt};
 use crate::spool::Job;
 
 /// How a run of the input now would differ from an earlier one.
@@ -29,21 +30,14 @@ pub(super) struct Case<'a> {
     pub inquiry: Inquiry<'a>,
 }
 
-/// A job of the spool that has an input's output. A quick look reads only its id.
-pub(super) struct Unfinished {
-    pub id: JobId,
-    pub job: Option<Box<Job>>,
-}
-
 impl Case<'_> {
-    /// `output` is the file that was under the output's name before the spool was asked.
-    pub fn status(&self, output: Option<FileStamp>, job: Option<&Unfinished>) -> InputStatus {
+    pub fn status(&self, sight: &Sight) -> InputStatus {
         let mut status = InputStatus {
-            output,
+            output: sight.output,
             ..InputStatus::default()
         };
         self.read_record(&mut status);
-        match job {
+        match &sight.job {
             Some(Unfinished { id, job }) => self.of_unfinished(*id, job.as_deref(), status),
             None => self.with_refusal(self.of_ended(status)),
         }

@@ -2,6 +2,7 @@
 
 mod case;
 mod live;
+mod sight;
 mod unrecorded;
 
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use case::{Case, Unfinished};
+use case::Case;
 pub use live::add_remote_progress;
 
 use super::Input;
@@ -18,7 +19,7 @@ use crate::calculation::{Origin, Repairs, SchedulerJob, StoredRecord};
 use crate::chem::judge::Depth;
 use crate::job::{Digest, FileStamp, JobId, output_key};
 use crate::os::parallel;
-use crate::spool::{Entry, Spool};
+use crate::spool::Spool;
 
 /// The word for how far an input has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -158,30 +159,9 @@ pub(super) fn assess_alone(
     spool: Option<&Spool>,
     inquiry: Inquiry,
 ) -> Result<Vec<InputStatus>> {
-    // Outputs first, jobs second: an output that exists then is either finished or has its job found.
-    let look = |input: &Input| Some(FileStamp::from(&input.output.metadata().ok()?));
-    let outputs = parallel::map(inputs, look);
-    let mut jobs: Vec<Option<Unfinished>> = inputs.iter().map(|_| None).collect();
-    if let Some(spool) = spool {
-        let keys = inputs
-            .iter()
-            .map(|input| (input.folder.home.identity(), &*input.output));
-        let read = |entry: Entry| -> Result<_> {
-            let is_wanted = inquiry.depth == Depth::Whole;
-            let job = if is_wanted { spool.job(&entry)? } else { None };
-            Ok(Unfinished {
-                id: entry.id(),
-                job: job.map(Box::new),
-            })
-        };
-        let entries = spool.unfinished_for(keys)?.into_iter();
-        jobs = entries
-            .map(|entry| entry.map(read).transpose())
-            .collect::<Result<_>>()?;
-    }
-    let cases: Vec<_> = inputs.iter().zip(outputs).zip(jobs).collect();
-    let mut statuses = parallel::map(&cases, |((input, output), job)| {
-        Case { input, inquiry }.status(*output, job.as_ref())
+    let cases = Vec::from_iter(inputs.iter().zip(sight::of(inputs, spool, inquiry.depth)?));
+    let mut statuses = parallel::map(&cases, |(input, sight)| {
+        Case { input, inquiry }.status(sight)
     });
     if let Some(spool) = spool {
         unrecorded::weigh_failures(inputs, &mut statuses, spool, inquiry)?;
