@@ -5,13 +5,13 @@
 input=${1#./}
 stem=${input%.*}
 mark=../${PWD##*/}.$stem
+echo "   * xtb version 6.5.1"
 echo "${PWD##*/}/$stem" >>../runs
 while [[ -e $mark.wait ]]; do sleep 0.02; done
 
 charge=$(awk '$1 == "charge" { print $2 }' "./$input")
 open=$(awk '$1 == "open" { print "--uhf", $2 }' "./$input")
 [[ $* =~ --chrg\ (-?[0-9]+) ]] && charge=${BASH_REMATCH[1]}
-echo "   * xtb version 6.5.1"
 echo "          program call               : xtb $* $open"
 [[ -e $mark.fail ]] && echo '#ERROR! it was told to fail' && exit 1
 echo "         :: total charge              ${charge:-0} e     ::"

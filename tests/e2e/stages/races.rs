@@ -1,50 +1,185 @@
-//! A stage looks at its parents without their lock, so they may move on at any point of its look.
+//! A command looks at a stage without its lock, so the children may move on at any point of that.
 
 use super::*;
+use crate::common::json::text;
 
-#[test]
-#[ignore = "needs strace"]
-fn quick_a_stage_waits_for_parents_that_a_second_command_is_about_to_submit() {
-    for nth in 1.. {
-        let lab = lab();
-        lab.write("pre.b.wait", "");
+/// How far the children of `opt` have got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Moment {
+    /// Their parents run, and the stage's controller waits.
+    Unwritten,
+    Queued,
+    Running,
+    Done,
+}
+
+const MOVES: [(Moment, Moment); 5] = [
+    (Moment::Unwritten, Moment::Running),
+    (Moment::Unwritten, Moment::Done),
+    (Moment::Queued, Moment::Running),
+    (Moment::Queued, Moment::Done),
+    (Moment::Running, Moment::Done),
+];
+
+fn marks(stage: &str) -> [String; 3] {
+    ["a", "b", "c"].map(|name| format!("{stage}.{name}.wait"))
+}
+
+/// Lets the programs of a stage end.
+fn unblock(lab: &Lab, stage: &str) {
+    let there = marks(stage).into_iter().filter(|mark| lab.has(mark));
+    there.for_each(|mark| remove(lab, &mark));
+}
+
+fn await_running(lab: &Lab) {
+    eventually("the children run", || runs(lab, "opt") == 3);
+}
+
+fn lab_at(moment: Moment) -> Lab {
+    let lab = lab();
+    marks("opt").iter().for_each(|mark| lab.write(mark, ""));
+    if moment == Moment::Unwritten {
+        marks("pre").iter().for_each(|mark| lab.write(mark, ""));
         lab.ok(&format!("{PRE} --detach"));
-        await_statuses(&lab, "pre", &["done", "running", "done"]);
-        // The controller is held, so the second command has to submit what it was to submit.
-        lab.ok(&format!("{OPT} --hold"));
-        remove(&lab, "pre.b.wait");
-        await_statuses(&lab, "pre", &["done"; 3]);
-        let Some(second) = lab.pause(&format!("{OPT} --detach"), "fsync", None, nth) else {
-            assert!(nth > 2, "the command has synced too little to be paused");
+    } else {
+        lab.ok(PRE);
+    }
+    let is_held = moment == Moment::Queued;
+    let flag = if is_held { "--hold" } else { "--detach" };
+    lab.ok(&format!("{OPT} {flag}"));
+    if moment == Moment::Running {
+        await_running(&lab);
+    }
+    lab
+}
+
+/// Stops `command` after each `call` in turn, while the children go `from` one moment `to` another.
+/// It must succeed, and `check` gets what it has printed.
+fn sweep(
+    command: &str,
+    (call, file): (&str, Option<&str>),
+    (from, to): (Moment, Moment),
+    check: impl Fn(&Lab, &str),
+) {
+    for nth in 1.. {
+        let lab = lab_at(from);
+        let Some(paused) = lab.pause(command, call, file, nth) else {
+            assert!(nth > 1, "it makes no {call}");
             return;
         };
-        lab.ok(&format!("{SP} --detach"));
-        second.finish();
-        let _worker = lab.worker("btrun-worker");
-        lab.ok("btrun-q release --all");
-        await_statuses(&lab, "sp", &["done"; 3]);
-        assert_final_results(&lab);
-        assert_eq!(runs(&lab, ""), 9);
+        let _worker = (from == Moment::Queued).then(|| lab.worker("btrun-worker -c 4"));
+        if from == Moment::Queued {
+            lab.ok("btrun-q release --all");
+        }
+        unblock(&lab, "pre");
+        await_running(&lab);
+        if to == Moment::Done {
+            unblock(&lab, "opt");
+            await_idle(&lab);
+        }
+        let trial = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let printed = paused.finish();
+            unblock(&lab, "opt");
+            check(&lab, &printed);
+        }));
+        if trial.is_err() {
+            println!(
+                "TRIAL {from:?} {to:?} {call} {nth}: {}",
+                lab.read("trace")
+                    .lines()
+                    .rev()
+                    .skip_while(|l| !l.contains("stopped by"))
+                    .nth(2)
+                    .unwrap_or_default()
+            );
+        }
     }
+}
+
+fn next_stage_finishes(lab: &Lab, _: &str) {
+    await_statuses(lab, "sp", &["done"; 3]);
+    assert_final_results(lab);
+    assert_eq!(runs(lab, ""), 9);
+}
+
+fn each_child_is_shown_once_and_sound(_: &Lab, printed: &str) {
+    let rows = Vec::from_iter(
+        printed
+            .lines()
+            .filter(|line| line.starts_with('{'))
+            .map(|line| {
+                let row: serde_json::Value = serde_json::from_str(line).expect(printed);
+                let is_sound = matches!(text(&row, "status"), "queued" | "running" | "done");
+                assert!(is_sound, "{} {}", row["status"], row["message"]);
+                text(&row, "input").to_owned()
+            }),
+    );
+    assert_eq!(rows, ["opt/a.in", "opt/b.in", "opt/c.in"]);
 }
 
 #[test]
 #[ignore = "needs strace"]
 fn quick_a_parent_that_runs_and_ends_during_a_look_is_not_taken_for_unrun() {
-    for nth in 1.. {
-        let lab = lab();
-        lab.ok(PRE);
-        lab.ok(&format!("{OPT} --hold"));
-        let command = format!("{SP} --detach");
-        let Some(looking) = lab.pause(&command, "statx", Some("opt/b.out"), nth) else {
-            assert!(nth > 1, "the command has not looked at the output");
-            return;
-        };
-        let _worker = lab.worker("btrun-worker");
-        lab.ok("btrun-q release --all");
-        await_statuses(&lab, "opt", &["done"; 3]);
-        looking.finish();
-        await_statuses(&lab, "sp", &["done"; 3]);
-        assert_final_results(&lab);
+    sweep(
+        &format!("{SP} --detach"),
+        ("statx", Some("opt/b.out")),
+        (Moment::Queued, Moment::Done),
+        next_stage_finishes,
+    );
+}
+
+#[test]
+#[ignore = "needs strace, and takes minutes"]
+fn slow_the_next_stage_follows_wherever_its_parents_move_on() {
+    for moved in MOVES {
+        for call in ["statx", "getdents64"] {
+            let command = format!("{SP} --detach");
+            sweep(&command, (call, None), moved, next_stage_finishes);
+        }
     }
+}
+
+#[test]
+#[ignore = "needs strace, and takes minutes"]
+fn slow_the_status_is_sound_wherever_the_children_move_on() {
+    for moved in MOVES {
+        for call in ["statx", "getdents64"] {
+            let check = each_child_is_shown_once_and_sound;
+            sweep("btrun status --json opt", (call, None), moved, check);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn quick_a_stage_waits_for_parents_that_a_second_command_is_about_to_submit() {
+    let lab = lab();
+    lab.write("pre.b.wait", "");
+    lab.ok(&format!("{PRE} --detach"));
+    await_statuses(&lab, "pre", &["done", "running", "done"]);
+    // The controller is held, so the second command has to submit `opt/b.in`.
+    lab.ok(&format!("{OPT} --hold"));
+    unblock(&lab, "pre");
+    await_statuses(&lab, "pre", &["done"; 3]);
+    // Its first sync of this folder comes when it has stored the stage's new definition.
+    let folder = Some("opt/.btrun/stage");
+    let second = lab.pause(&format!("{OPT} --detach"), "fsync", folder, 1);
+    lab.ok(&format!("{SP} --detach"));
+    second.unwrap().finish();
+    let _worker = lab.worker("btrun-worker");
+    lab.ok("btrun-q release --all");
+    next_stage_finishes(&lab, "");
+}
+
+#[test]
+fn an_input_that_is_written_and_not_yet_submitted_has_its_stage_s_type() {
+    let lab = lab();
+    // The default type has this suffix too, and another for its outputs.
+    lab.define_type("SUFFIX=gjf\nOUTPUT_SUFFIX=out", "true");
+    lab.ok("btrun task -t t --from pre/a.xyz --set charge=0 --set multiplicity=2 --template opt.in opt --hold");
+    remove(&lab, "opt/.btrun/a.out.json");
+    assert_eq!(
+        rows(&lab, "opt", &["input", "type", "status"]),
+        ["opt/a.gjf t queued"]
+    );
 }

@@ -1,6 +1,7 @@
 //! Finding the inputs, and each one's type. A plain file in a scanned folder costs no system call
 //! of its own.
 
+mod listing;
 mod outputs;
 mod recorded;
 
@@ -8,8 +9,8 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,7 @@ use super::manifest::{self, Manifest};
 use super::reading::{is_output_name, unpacked_name};
 use super::search::shown;
 use super::{Input, SearchPath, TaskType, bwrk};
+pub(super) use listing::Listing;
 use recorded::Claims;
 
 const DEFAULT_TYPE: &str = "gaussian";
@@ -74,6 +76,7 @@ struct Scanner<'a> {
     types: HashMap<String, Arc<TaskType>>,
     default_name: OnceCell<&'static str>,
     homes: HashMap<PathBuf, Arc<Home>>,
+    listings: HashMap<PathBuf, Rc<Listing>>,
     folders: HashMap<PathBuf, Arc<Folder>>,
     /// By folder, type and whether it is raw.
     recorded_folders: HashMap<(PathBuf, String, bool), Arc<Folder>>,
@@ -164,6 +167,7 @@ impl<'a> Scanner<'a> {
             types: HashMap::new(),
             default_name: OnceCell::new(),
             homes: HashMap::new(),
+            listings: HashMap::new(),
             folders: HashMap::new(),
             recorded_folders: HashMap::new(),
             found: Scan::default(),
@@ -261,11 +265,12 @@ impl<'a> Scanner<'a> {
         let mut pending = vec![root.to_owned()];
         while let Some(named) = pending.pop() {
             let is_root = named == root;
-            let (files, subfolders) = match list(&named) {
+            let listing = match self.listing(&named) {
                 // A running job removed a folder of its own.
                 Err(error) if !is_root && error.kind() == std::io::ErrorKind::NotFound => continue,
                 listed => listed.with_context(|| format!("cannot scan {}", shown(&named)))?,
             };
+            let Listing { files, subfolders } = &*listing;
             let folder = self.folder(&named)?;
             if folder.home.has_records() && folder.home.store.has_stage() {
                 self.found.stages.push(named.clone());
@@ -273,7 +278,7 @@ impl<'a> Scanner<'a> {
             let inputs_before = self.found.inputs.len();
             let mut goes_deeper = self.scope.recursive;
             match &folder.ty.raw.input {
-                _ if !folder.is_raw => self.add_files(&named, &folder, &files)?,
+                _ if !folder.is_raw => self.add_files(&named, &folder, files)?,
                 Some(marker) if files.iter().any(|name| name == marker) => {
                     self.add_raw(&named, &folder)
                 }
@@ -441,30 +446,6 @@ impl<'a> Scanner<'a> {
             folder,
         });
     }
-}
-
-/// The files and the subfolders, without hidden ones and links to folders.
-pub(super) fn list(folder: &Path) -> std::io::Result<(Vec<OsString>, Vec<OsString>)> {
-    let mut files = Vec::new();
-    let mut subfolders = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        let Ok(kind) = entry.file_type() else {
-            continue;
-        };
-        let is_left_out =
-            name.as_bytes().starts_with(b".") || kind.is_symlink() && entry.path().is_dir();
-        if is_left_out {
-            continue;
-        }
-        if kind.is_dir() {
-            subfolders.push(name);
-        } else {
-            files.push(name);
-        }
-    }
-    Ok((files, subfolders))
 }
 
 /// The names among `files` that are inputs of the type.

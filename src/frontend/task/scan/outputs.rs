@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{Scanner, inputs_among, list, parent_of};
+use super::{Listing, Scanner, inputs_among, parent_of};
 use crate::chem::output;
 use crate::frontend::task::input::Folder;
 use crate::frontend::task::reading::{is_output_name, unpacked_name};
@@ -54,7 +54,7 @@ impl Scanner<'_> {
         let kept_elsewhere =
             |input: &&Input| (!input.output.exists()).then(|| input.output_elsewhere())?;
         let elsewhere = parallel::map(&sure, kept_elsewhere).into_iter().flatten();
-        // Also those that are not there: a job may write one before its folder is listed.
+        // Also those that are not there just now: a job may have set one aside to write it anew.
         let own = sure.iter().map(|input| input.output.clone());
         let accounted = Accounted {
             outputs: own.chain(elsewhere).collect(),
@@ -67,9 +67,10 @@ impl Scanner<'_> {
             replaced.extend(self.add_named_output(path, &accounted)?);
         }
         while let Some((named, depth)) = folders.pop() {
-            let (files, subfolders) = list(&named).unwrap_or_default();
+            let listing = self.listing(&named).unwrap_or_default();
+            let Listing { files, subfolders } = &*listing;
             let before = self.found.inputs.len();
-            self.add_outputs_in(&named, &files, depth, &accounted)?;
+            self.add_outputs_in(&named, files, depth, &accounted)?;
             // As for `-t vasp`, the calculations may be the folders just below.
             let is_empty = before == self.found.inputs.len() && first == 0 && scanned.is_empty();
             let is_band = files.iter().any(|name| name == "INCAR");

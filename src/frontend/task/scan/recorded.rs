@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{RecordUse, Scanner, inputs_among, list, parent_of};
+use super::{RecordUse, Scanner, inputs_among, parent_of};
 use crate::calculation::{Recipe, Store, StoredRecord};
 use crate::frontend::task::input::Folder;
 use crate::frontend::task::manifest::Manifest;
@@ -70,11 +70,13 @@ impl Scanner<'_> {
         while let Some(named) = pending.pop() {
             // A raw type runs the folders just below the one that it is given.
             let is_in_scope = self.scope.recursive || named == root;
+            // The scan for the default type names a folder that cannot be listed.
+            let listing = is_in_scope.then(|| self.listing(&named).unwrap_or_default());
             let store = Store::of(&named);
             if !store.has_records() {
                 unrecorded.push(named.clone());
-            } else if is_in_scope {
-                self.add_recorded_folder(&named)?;
+            } else if let Some(listing) = &listing {
+                self.add_recorded_folder(&named, &listing.files)?;
             } else if let Some(stored) = store.load_any()
                 && stored.record.recipe().is_some_and(|recipe| recipe.is_raw)
             {
@@ -83,9 +85,8 @@ impl Scanner<'_> {
             if !self.scope.recursive && named == root && self.found.inputs.len() > first {
                 return Ok(());
             }
-            // The scan for the default type names a folder that cannot be listed.
-            if is_in_scope && let Ok((_, subfolders)) = list(&named) {
-                pending.extend(subfolders.iter().map(|name| named.join(name)));
+            if let Some(listing) = listing {
+                pending.extend(listing.subfolders.iter().map(|name| named.join(name)));
             }
         }
         if self.scope.records == RecordUse::Types {
@@ -114,7 +115,7 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn add_recorded_folder(&mut self, named: &Path) -> Result<()> {
+    fn add_recorded_folder(&mut self, named: &Path, files: &[OsString]) -> Result<()> {
         let home = self.home(named)?;
         let first = self.found.inputs.len();
         for stored in home.records().values() {
@@ -131,13 +132,12 @@ impl Scanner<'_> {
         let folders: Vec<Arc<Folder>> = folders.into_values().cloned().collect();
         let mut taken: HashSet<OsString> =
             recorded.iter().map(|input| input.name().into()).collect();
-        let (files, _) = list(named).unwrap_or_default();
         for folder in folders {
             // A manifest's list is the whole of its folder's inputs.
             if (folder.manifest.as_ref()).is_some_and(|manifest| manifest.input_files.is_some()) {
                 continue;
             }
-            for name in inputs_among(&folder.ty, &files) {
+            for name in inputs_among(&folder.ty, files) {
                 if !taken.contains(name) {
                     taken.insert(name.clone());
                     self.add_file(&named.join(name), &folder, None);

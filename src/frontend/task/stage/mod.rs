@@ -145,7 +145,7 @@ impl Stage {
 
     /// The files in its folder that are inputs of its type.
     fn inputs_in_folder(&self) -> Vec<Input> {
-        let (files, _) = scan::list(self.home()).unwrap_or_default();
+        let files = scan::Listing::of(self.home()).unwrap_or_default().files;
         let ty = &self.folder.ty;
         let input =
             |name: &OsString| self.input_named(ty.files.stem_of(name).unwrap_or(name), name);

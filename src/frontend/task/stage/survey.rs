@@ -71,21 +71,19 @@ pub(super) fn rows(
 ) -> Result<(Vec<Row>, Vec<JobId>)> {
     let mut inputs = found.inputs;
     let surveys = surveys(&inputs, &found.stages, spool, depth);
-    let known: HashSet<PathBuf> = inputs.iter().map(|input| input.output.clone()).collect();
     let scanned: HashSet<PathBuf> = (found.stages.iter())
         .filter_map(|named| named.canonicalize().ok())
         .collect();
     let mut awaited = Vec::new();
+    let mut wanted = Vec::new();
     for survey in surveys.values().filter(|it| scanned.contains(&it.home)) {
         let Ok(outlook) = &survey.outlook else {
             continue;
         };
         awaited.extend(outlook.awaited.iter().chain(&outlook.controller));
-        inputs.extend(wanted_inputs(outlook).filter(|input| !known.contains(&input.output)));
+        wanted.extend(wanted_inputs(outlook));
     }
-    if inputs.len() > known.len() {
-        scan::sort(&mut inputs);
-    }
+    add_children(&mut inputs, wanted);
     let statuses = assess_alone(&inputs, spool, inquiry)?;
     let row = |(input, status): (Input, _)| match surveys.get(input.home()) {
         Some(survey) => survey.row(input, status),
@@ -97,6 +95,29 @@ pub(super) fn rows(
         },
     };
     Ok((inputs.into_iter().zip(statuses).map(row).collect(), awaited))
+}
+
+/// Adds the `children` that a scan has not found among its `inputs`, or has guessed a type for. An
+/// input is written before the record that tells its type.
+fn add_children(inputs: &mut Vec<Input>, mut children: Vec<Input>) {
+    if children.is_empty() {
+        return;
+    }
+    let by_path: HashMap<&Path, &Input> = children.iter().map(|it| (&*it.path, it)).collect();
+    inputs.retain(|input| {
+        let has_other_type = |child: &&Input| child.task_type().name != input.task_type().name;
+        let has_been_run_so = || {
+            let stored = input.folder.home.record(input.output_name()).ok().flatten();
+            stored.is_some_and(|it| it.record.recipe().is_some_and(|it| input.is_run_by(it)))
+        };
+        !by_path.get(&*input.path).is_some_and(has_other_type) || has_been_run_so()
+    });
+    let known: HashSet<&PathBuf> = inputs.iter().map(|input| &input.output).collect();
+    children.retain(|child| !known.contains(&child.output));
+    if !children.is_empty() {
+        inputs.extend(children);
+        scan::sort(inputs);
+    }
 }
 
 fn wanted_inputs(outlook: &Outlook) -> impl Iterator<Item = Input> {
