@@ -5,7 +5,6 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Input;
 use super::status::{InputStatus, Status};
 use crate::chem::output::Report;
-use crate::job::FileStamp;
 
 impl InputStatus {
     /// Reads the output that this status is about. The error is a sentence about `input`.
@@ -23,9 +22,8 @@ impl InputStatus {
 
     /// Fails if a run has started since, which must not get the status of the one before it.
     pub fn require_same_output(&self, input: &Input) -> Result<()> {
-        let stamp = input.output.metadata().ok();
         ensure!(
-            self.status == Status::Running || stamp.as_ref().map(FileStamp::from) == self.output,
+            self.status == Status::Running || !self.has_other_output(input),
             "its output changed while it was read"
         );
         Ok(())

@@ -109,7 +109,11 @@ fn each_child_is_shown_once_and_sound(_: &Lab, printed: &str) {
             .filter(|line| line.starts_with('{'))
             .map(|line| {
                 let row: serde_json::Value = serde_json::from_str(line).expect(printed);
-                let is_sound = matches!(text(&row, "status"), "queued" | "running" | "done");
+                let is_sound = match text(&row, "status") {
+                    // Its parent was seen before it ended, and the child after its own end.
+                    "stale" => text(&row, "message").ends_with("which is to run again"),
+                    status => matches!(status, "queued" | "running" | "done"),
+                };
                 assert!(is_sound, "{} {}", row["status"], row["message"]);
                 text(&row, "input").to_owned()
             }),

@@ -187,6 +187,8 @@ impl Stage {
                     .and_then(|path| Fingerprint::of_output(path).ok());
                 match self.outcome(row, parent.output, finder) {
                     Ok(outcome) => Progress::Done(outcome),
+                    // A new run has started since its status was found.
+                    Err(_) if status.has_other_output(input) => Progress::Coming,
                     Err(error) => Progress::Bad(format!("{error:#}")),
                 }
             }

@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::Arc;
 
-use super::sight::{Sight, Unfinished};
 use super::{InputStatus, Inquiry, Status};
 use crate::calculation::{Change, Fingerprint, Recipe, Repairs, Run, StoredRecord};
 use crate::chem::judge::{Depth, Verdict};
@@ -12,7 +11,7 @@ use crate::chem::{shown, spin};
 use crate::frontend::task::Input;
 use crate::frontend::task::reading::Facts;
 use crate::frontend::task::search::is_input_of;
-use crate::job::{JobId, Outcome, Reason, State, excerpt};
+use crate::job::{FileStamp, JobId, Outcome, Reason, State, excerpt};
 use crate::spool::Job;
 
 /// How a run of the input now would differ from an earlier one.
@@ -30,14 +29,21 @@ pub(super) struct Case<'a> {
     pub inquiry: Inquiry<'a>,
 }
 
+/// A job of the spool that has an input's output. A quick look reads only its id.
+pub(super) struct Unfinished {
+    pub id: JobId,
+    pub job: Option<Box<Job>>,
+}
+
 impl Case<'_> {
-    pub fn status(&self, sight: &Sight) -> InputStatus {
+    /// `output` is the file that was under the output's name before the spool was asked.
+    pub fn status(&self, output: Option<FileStamp>, job: Option<&Unfinished>) -> InputStatus {
         let mut status = InputStatus {
-            output: sight.output,
+            output,
             ..InputStatus::default()
         };
         self.read_record(&mut status);
-        match &sight.job {
+        match job {
             Some(Unfinished { id, job }) => self.of_unfinished(*id, job.as_deref(), status),
             None => self.with_refusal(self.of_ended(status)),
         }

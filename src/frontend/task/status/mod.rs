@@ -2,15 +2,15 @@
 
 mod case;
 mod live;
-mod sight;
 mod unrecorded;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use case::Case;
+use case::{Case, Unfinished};
 pub use live::add_remote_progress;
 
 use super::Input;
@@ -18,8 +18,8 @@ use super::reading::Facts;
 use crate::calculation::{Origin, Repairs, SchedulerJob, StoredRecord};
 use crate::chem::judge::Depth;
 use crate::job::{Digest, FileStamp, JobId, output_key};
-use crate::os::parallel;
-use crate::spool::Spool;
+use crate::os::{files, parallel};
+use crate::spool::{Entry, Spool};
 
 /// The word for how far an input has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -107,6 +107,11 @@ impl InputStatus {
         self.status == Status::Done && self.facts.imaginary.is_some_and(|count| count > wanted)
     }
 
+    /// Whether the output of `input` is no longer the file that this status is about.
+    pub fn has_other_output(&self, input: &Input) -> bool {
+        output_stamp(input) != self.output
+    }
+
     fn note_repairs(&mut self, repairs: &Repairs) {
         self.repairs = repairs.words();
         self.repair_diff = Some(repairs.difference.clone()).filter(|diff| !diff.is_empty());
@@ -159,12 +164,60 @@ pub(super) fn assess_alone(
     spool: Option<&Spool>,
     inquiry: Inquiry,
 ) -> Result<Vec<InputStatus>> {
-    let cases = Vec::from_iter(inputs.iter().zip(sight::of(inputs, spool, inquiry.depth)?));
-    let mut statuses = parallel::map(&cases, |(input, sight)| {
-        Case { input, inquiry }.status(sight)
-    });
+    let mut statuses = look(&Vec::from_iter(inputs), spool, inquiry)?;
+    let moved = moved_on(inputs, &statuses);
+    if !moved.is_empty() {
+        let again = Vec::from_iter(moved.iter().map(|at| &inputs[*at]));
+        for (at, status) in moved.iter().zip(look(&again, spool, inquiry)?) {
+            statuses[*at] = status;
+        }
+    }
     if let Some(spool) = spool {
         unrecorded::weigh_failures(inputs, &mut statuses, spool, inquiry)?;
     }
     Ok(statuses)
+}
+
+/// The places of the inputs whose outputs have changed during a [`look`] that found no job for them.
+/// A job has started or ended meanwhile, or NFS had an earlier size in its cache.
+fn moved_on(inputs: &[Input], statuses: &[InputStatus]) -> Vec<usize> {
+    let folders: HashSet<&Path> = inputs.iter().map(Input::home).collect();
+    folders.into_iter().for_each(files::refresh_folder);
+    let seen = Vec::from_iter(inputs.iter().zip(statuses).enumerate());
+    let moved = parallel::map(&seen, |(at, (input, status))| {
+        (!status.is_in_queue && status.has_other_output(input)).then_some(*at)
+    });
+    moved.into_iter().flatten().collect()
+}
+
+/// One look at the outputs, the unfinished jobs and the records.
+fn look(inputs: &[&Input], spool: Option<&Spool>, inquiry: Inquiry) -> Result<Vec<InputStatus>> {
+    // Outputs first, jobs second: an output that exists then is either finished or has its job found.
+    let outputs = parallel::map(inputs, |input| output_stamp(input));
+    let mut jobs: Vec<Option<Unfinished>> = inputs.iter().map(|_| None).collect();
+    if let Some(spool) = spool {
+        let keys = inputs
+            .iter()
+            .map(|input| (input.folder.home.identity(), &*input.output));
+        let read = |entry: Entry| -> Result<_> {
+            let is_wanted = inquiry.depth == Depth::Whole;
+            let job = if is_wanted { spool.job(&entry)? } else { None };
+            Ok(Unfinished {
+                id: entry.id(),
+                job: job.map(Box::new),
+            })
+        };
+        let entries = spool.unfinished_for(keys)?.into_iter();
+        jobs = entries
+            .map(|entry| entry.map(read).transpose())
+            .collect::<Result<_>>()?;
+    }
+    let cases: Vec<_> = inputs.iter().zip(outputs).zip(jobs).collect();
+    Ok(parallel::map(&cases, |((input, output), job)| {
+        Case { input, inquiry }.status(*output, job.as_ref())
+    }))
+}
+
+fn output_stamp(input: &Input) -> Option<FileStamp> {
+    Some(FileStamp::from(&input.output.metadata().ok()?))
 }
