@@ -7,4 +7,5 @@ mod power;
 mod records;
 mod rig;
 mod sharing;
+mod stages;
 mod traffic;

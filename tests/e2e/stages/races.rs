@@ -21,6 +21,9 @@ const MOVES: [(Moment, Moment); 5] = [
     (Moment::Running, Moment::Done),
 ];
 
+/// The call that opens a file, which differs with the C library.
+const OPEN: &str = "?open,openat";
+
 fn marks(stage: &str) -> [String; 3] {
     ["a", "b", "c"].map(|name| format!("{stage}.{name}.wait"))
 }
@@ -186,4 +189,20 @@ fn an_input_that_is_written_and_not_yet_submitted_has_its_stage_s_type() {
         rows(&lab, "opt", &["input", "type", "status"]),
         ["opt/a.gjf t queued"]
     );
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn quick_a_new_stage_is_not_refused_for_what_a_second_command_writes_meanwhile() {
+    let lab = lab();
+    marks("pre").iter().for_each(|mark| lab.write(mark, ""));
+    lab.ok(&format!("{PRE} --detach"));
+    // At its second look for the note of `b.in`, it is about to see whether that input is there.
+    let note = Some("opt/.btrun/stage/b.out.json");
+    let first = lab.pause(&format!("{OPT} --detach"), OPEN, note, 2);
+    unblock(&lab, "pre");
+    lab.ok(OPT);
+    first.unwrap().finish();
+    lab.ok(SP);
+    next_stage_finishes(&lab, "");
 }

@@ -18,10 +18,10 @@ use crate::chem::judge::Depth;
 use crate::chem::shown;
 use crate::cli::Exit;
 use crate::cli::output::report;
-use crate::frontend::task::Input;
 use crate::frontend::task::plan::{self, Item, TaskPlan};
 use crate::frontend::task::stage::{Definition, Stage};
 use crate::frontend::task::status::{Inquiry, Status, assess, note_folders};
+use crate::frontend::task::{Input, SearchPath};
 use crate::job::units::counted;
 use crate::job::{JobId, Token};
 use crate::os::files;
@@ -43,18 +43,16 @@ pub fn run(args: &Args, mut aim: Aim) -> Result<Exit> {
     let search = args.inputs.search_path()?;
     let mut submission = Submission::new(&queue, &options)?;
     let store = Store::of(&aim.folder);
-    if !args.dry_run {
-        submission.refresh();
+    if args.dry_run {
+        return try_out(args, &aim, &search, &orders, &mut submission).map(|()| Exit::Success);
     }
+    submission.refresh();
     // A new stage is checked before its folder is made, and again under its lock.
-    if args.dry_run || !store.has_stage() {
-        let stage = Stage::define(&aim.folder, &aim.changes, &search)?;
-        let step = Step::new(&stage, submission.spool(), &orders)?;
-        let jobs = check(args, &queue, &stage, &step, &mut submission)?;
-        if args.dry_run {
-            explain::report_sources(&stage, &step);
-            explain::print_dry_run(&step, &jobs.description, args.style())?;
-            return Ok(Exit::Success);
+    if !store.has_stage() {
+        let tried = try_out(args, &aim, &search, &orders, &mut submission);
+        // What another command has written meanwhile can be judged only under the lock.
+        if !store.has_stage() {
+            tried?;
         }
         let cannot = || format!("cannot make the folder {}", shown(&aim.folder));
         fs::create_dir_all(&aim.folder).with_context(cannot)?;
@@ -77,6 +75,24 @@ pub fn run(args: &Args, mut aim: Aim) -> Result<Exit> {
     }
     explain::report_sources(&stage, &step);
     carry_out(args, &aim, stage, &step, &jobs, &mut submission, lock)
+}
+
+/// Checks the first step and writes nothing. A dry run also prints it.
+fn try_out(
+    args: &Args,
+    aim: &Aim,
+    search: &SearchPath,
+    orders: &Orders,
+    submission: &mut Submission,
+) -> Result<()> {
+    let stage = Stage::define(&aim.folder, &aim.changes, search)?;
+    let step = Step::new(&stage, submission.spool(), orders)?;
+    let jobs = check(args, &args.spool.queue(), &stage, &step, submission)?;
+    if args.dry_run {
+        explain::report_sources(&stage, &step);
+        explain::print_dry_run(&step, &jobs.description, args.style())?;
+    }
+    Ok(())
 }
 
 /// Submits what is due, and waits if the command is to.
