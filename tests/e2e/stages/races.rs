@@ -21,7 +21,20 @@ const MOVES: [(Moment, Moment); 5] = [
     (Moment::Running, Moment::Done),
 ];
 
-/// The call that opens a file, which differs with the C library.
+/// A system call, and the only file on which it counts.
+type Point = (&'static str, Option<&'static str>);
+
+/// Each listing of a folder or of the spool, and each look at the output of a child or its parent.
+const POINTS: [Point; 3] = [
+    ("getdents64", None),
+    (STAT, Some("opt/a.out")),
+    (STAT, Some("pre/a.out")),
+];
+
+const STATUS: &str = "btrun status --json opt";
+
+// The calls that look at a file and that open one, which differ with the C library.
+const STAT: &str = "statx,?stat";
 const OPEN: &str = "?open,openat";
 
 fn marks(stage: &str) -> [String; 3] {
@@ -60,7 +73,7 @@ fn lab_at(moment: Moment) -> Lab {
 /// It must succeed, and `check` gets what it has printed.
 fn sweep(
     command: &str,
-    (call, file): (&str, Option<&str>),
+    (call, file): Point,
     (from, to): (Moment, Moment),
     check: impl Fn(&Lab, &str),
 ) {
@@ -80,22 +93,10 @@ fn sweep(
             unblock(&lab, "opt");
             await_idle(&lab);
         }
-        let trial = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            let printed = paused.finish();
-            unblock(&lab, "opt");
-            check(&lab, &printed);
-        }));
-        if trial.is_err() {
-            println!(
-                "TRIAL {from:?} {to:?} {call} {nth}: {}",
-                lab.read("trace")
-                    .lines()
-                    .rev()
-                    .skip_while(|l| !l.contains("stopped by"))
-                    .nth(2)
-                    .unwrap_or_default()
-            );
-        }
+        println!("from {from:?} to {to:?}, after {call} number {nth} on {file:?}");
+        let printed = paused.finish();
+        unblock(&lab, "opt");
+        check(&lab, &printed);
     }
 }
 
@@ -126,22 +127,28 @@ fn each_child_is_shown_once_and_sound(_: &Lab, printed: &str) {
 
 #[test]
 #[ignore = "needs strace"]
-fn quick_a_parent_that_runs_and_ends_during_a_look_is_not_taken_for_unrun() {
-    sweep(
-        &format!("{SP} --detach"),
-        ("statx", Some("opt/b.out")),
-        (Moment::Queued, Moment::Done),
-        next_stage_finishes,
-    );
+fn quick_the_next_stage_follows_parents_that_end_during_its_look() {
+    let command = format!("{SP} --detach");
+    for from in [Moment::Queued, Moment::Running] {
+        let point = (STAT, Some("opt/b.out"));
+        sweep(&command, point, (from, Moment::Done), next_stage_finishes);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn quick_the_status_has_the_inputs_of_outputs_that_appear_during_its_scan() {
+    let (point, moved) = (("getdents64", Some("opt")), MOVES[0]);
+    sweep(STATUS, point, moved, each_child_is_shown_once_and_sound);
 }
 
 #[test]
 #[ignore = "needs strace, and takes minutes"]
 fn slow_the_next_stage_follows_wherever_its_parents_move_on() {
+    let command = format!("{SP} --detach");
     for moved in MOVES {
-        for call in ["statx", "getdents64"] {
-            let command = format!("{SP} --detach");
-            sweep(&command, (call, None), moved, next_stage_finishes);
+        for point in POINTS {
+            sweep(&command, point, moved, next_stage_finishes);
         }
     }
 }
@@ -150,9 +157,8 @@ fn slow_the_next_stage_follows_wherever_its_parents_move_on() {
 #[ignore = "needs strace, and takes minutes"]
 fn slow_the_status_is_sound_wherever_the_children_move_on() {
     for moved in MOVES {
-        for call in ["statx", "getdents64"] {
-            let check = each_child_is_shown_once_and_sound;
-            sweep("btrun status --json opt", (call, None), moved, check);
+        for point in POINTS {
+            sweep(STATUS, point, moved, each_child_is_shown_once_and_sound);
         }
     }
 }

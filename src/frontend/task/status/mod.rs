@@ -179,7 +179,7 @@ pub(super) fn assess_alone(
 }
 
 /// The places of the inputs whose outputs have changed during a [`look`] that found no job for them.
-/// A job has started or ended meanwhile, or NFS had an earlier size in its cache.
+/// A job has started or ended meanwhile, so the parts of that look do not fit together.
 fn moved_on(inputs: &[Input], statuses: &[InputStatus]) -> Vec<usize> {
     let folders: HashSet<&Path> = inputs.iter().map(Input::home).collect();
     folders.into_iter().for_each(files::refresh_folder);
