@@ -91,7 +91,9 @@ fn sweep(
         await_running(&lab);
         if to == Moment::Done {
             unblock(&lab, "opt");
-            await_idle(&lab);
+            eventually("they and their controller have ended", || {
+                lab.ok("btrun-q ls --json --dir opt").out.is_empty()
+            });
         }
         println!("from {from:?} to {to:?}, after {call} number {nth} on {file:?}");
         let printed = paused.finish();
