@@ -109,21 +109,17 @@ fn next_stage_finishes(lab: &Lab, _: &str) {
 }
 
 fn each_child_is_shown_once_and_sound(_: &Lab, printed: &str) {
-    let rows = Vec::from_iter(
-        printed
-            .lines()
-            .filter(|line| line.starts_with('{'))
-            .map(|line| {
-                let row: serde_json::Value = serde_json::from_str(line).expect(printed);
-                let is_sound = match text(&row, "status") {
-                    // Its parent was seen before it ended, and the child after its own end.
-                    "stale" => text(&row, "message").ends_with("which is to run again"),
-                    status => matches!(status, "queued" | "running" | "done"),
-                };
-                assert!(is_sound, "{} {}", row["status"], row["message"]);
-                text(&row, "input").to_owned()
-            }),
-    );
+    let mut rows = Vec::new();
+    for line in printed.lines().filter(|line| line.starts_with('{')) {
+        let row: serde_json::Value = serde_json::from_str(line).unwrap();
+        let is_sound = match text(&row, "status") {
+            // Its parent was seen before it ended, and the child after its own end.
+            "stale" => text(&row, "message").ends_with("which is to run again"),
+            status => matches!(status, "queued" | "running" | "done"),
+        };
+        assert!(is_sound, "{line}");
+        rows.push(text(&row, "input").to_owned());
+    }
     assert_eq!(rows, ["opt/a.in", "opt/b.in", "opt/c.in"]);
 }
 
@@ -191,7 +187,10 @@ fn an_input_that_is_written_and_not_yet_submitted_has_its_stage_s_type() {
     let lab = lab();
     // The default type has this suffix too, and another for its outputs.
     lab.define_type("SUFFIX=gjf\nOUTPUT_SUFFIX=out", "true");
-    lab.ok("btrun task -t t --from pre/a.xyz --set charge=0 --set multiplicity=2 --template opt.in opt --hold");
+    let from = "--from pre/a.xyz --set charge=0 --set multiplicity=2";
+    lab.ok(&format!(
+        "btrun task -t t {from} --template opt.in opt --hold"
+    ));
     remove(&lab, "opt/.btrun/a.out.json");
     assert_eq!(
         rows(&lab, "opt", &["input", "type", "status"]),
