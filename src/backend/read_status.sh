@@ -2,8 +2,8 @@
 # Each argument is the path of a job's dot files, less the suffix. Prints a line for each:
 # CLAIM|STATUS|USAGE, or "unreadable".
 
-# An empty file is still being written.
-take() { [[ ! -s $stem$1 ]] || read -r "${1?}" <"$stem$1"; }
+# Fails only if the file cannot be opened. One that ends before its line is still being written.
+take() { [[ ! -s $stem$1 ]] || { read -r "${1?}" || true; } <"$stem$1"; }
 
 for stem in "$@"; do
     claim=''
@@ -11,7 +11,6 @@ for stem in "$@"; do
     usage=''
     # Opening the folder drops an NFS client's cached belief that a file is absent.
     if { true <"${stem%/*}" && take claim && take status; } 2>/dev/null; then
-        # This one is rewritten in place, so it may be empty for a moment.
         take usage 2>/dev/null
         echo "$claim|$status|$usage"
     else

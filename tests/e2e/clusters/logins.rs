@@ -1,6 +1,6 @@
 //! What lies between btrun and a scheduler over SSH: the connection, the login shell and `setup`.
 
-use super::pbs::{await_forgotten, cluster_over_ssh};
+use super::pbs::{await_forgotten, cluster_over_ssh, turn_off, turn_on};
 use super::*;
 
 fn add_to_ssh_section(lab: &Lab, line: &str) {
@@ -96,4 +96,20 @@ fn quick_a_setup_can_load_a_module() {
     );
     lab.ok("btrun-q wait");
     assert_eq!(lab.read("loaded"), "pbs\n");
+}
+
+#[test]
+fn a_claim_that_is_being_written_is_not_taken_for_a_lost_folder() {
+    let lab = cluster_over_ssh();
+    turn_on(&lab, "stopped");
+    let id = lab.submit("-B", "true");
+    let found = lab.ok(&format!("find {} -name '.*{id}.sh'", lab.home.display()));
+    let claim = std::path::Path::new(found.out.trim()).with_extension("claim");
+    // As with one that has just been emptied, a read meets its end before a line's.
+    lab.write(&claim, "btrun-");
+    let listed = lab.ok("btrun-q ls --ids");
+    std::fs::remove_file(claim).unwrap();
+    turn_off(&lab, "stopped");
+    lab.ok(&format!("btrun-q wait {id}"));
+    assert_eq!(listed.err, "");
 }
