@@ -24,7 +24,7 @@ fn a_host_that_is_away_gets_three_attempts_and_one_that_refuses_the_login_one() 
         lab.stand_in(
             "ssh",
             &format!(
-                "[[ $* != *-G* ]] || exit 0; echo >>{}; echo '{complaint}' >&2; exit 255",
+                "[[ $* != *'-G --'* ]] || exit 0; echo >>{}; echo '{complaint}' >&2; exit 255",
                 calls.display()
             ),
         );
@@ -75,7 +75,7 @@ fn quick_any_login_shell_passes_an_odd_folder_name_on() {
         let lab = cluster_over_ssh();
         lab.stand_in(
             "ssh",
-            &format!(r#"[[ $* == *-G* ]] || exec {shell} -c "${{@: -1}}""#),
+            &format!(r#"[[ $* == *'-G --'* ]] || exec {shell} -c "${{@: -1}}""#),
         );
         add_to_ssh_section(&lab, r"remote_dir: a!b\\c\");
         let id = lab.submit("-B", "pwd >where");
