@@ -213,3 +213,37 @@ fn quick_a_new_stage_is_not_refused_for_what_a_second_command_writes_meanwhile()
     lab.ok(SP);
     next_stage_finishes(&lab, "");
 }
+
+#[test]
+#[ignore = "needs strace, and takes a minute"]
+fn slow_a_child_follows_a_parent_whose_rerun_starts_during_the_look() {
+    let command = format!("{OPT} --detach");
+    for nth in 1.. {
+        let lab = lab();
+        lab.ok(PRE);
+        let Some(paused) = lab.pause(&command, STAT, Some("pre/a.out"), nth) else {
+            assert!(nth > 1, "it never looks at the parent's output");
+            return;
+        };
+        lab.write("pre.a.wait", "");
+        lab.write("pre/a.xyz", hydroxyl("", 4.0));
+        let _worker = lab.worker("btrun-worker -c 4");
+        // In the background, since it waits if the paused command has the stage's lock.
+        let mut rerun = lab.spawn("btrun task pre --rerun stale --detach", "rerun.log");
+        eventually("the parent runs again", || runs(&lab, "pre/a") == 2);
+        let printed = paused.finish();
+        println!("after look number {nth}: {printed}");
+        assert_eq!(rerun.wait(), Some(0));
+        unblock(&lab, "pre");
+        await_idle(&lab);
+        // A child that was made from the earlier result must not count as done.
+        if printed.contains("3 submitted") {
+            assert_eq!(lab.statuses("opt"), ["stale", "done", "done"]);
+            lab.ok("btrun task opt --rerun stale");
+        }
+        assert_eq!(
+            rows(&lab, "opt", &["status", "energy"]),
+            ["done -4.2", "done -2.2", "done -3.2"]
+        );
+    }
+}
